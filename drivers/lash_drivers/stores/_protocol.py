@@ -1,0 +1,219 @@
+"""What a driver needs of a store. A store keeps bytes in order, and knows nothing of turns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, Protocol, runtime_checkable
+
+from attrs import define, field, frozen
+
+from lash_py import Goal, Question, Task
+
+
+class Row(Protocol):
+    """One place in a session's journal. Rows are numbered from 0, without gaps.
+
+    A row never changes. Its bytes are made when they are first read, so a store that lives in
+    memory can keep the row itself and never pay for them.
+    """
+
+    @property
+    def index(self) -> int:
+        """The row's number."""
+
+    @property
+    def steps(self) -> int:
+        """How many steps the session has published, those of this row included."""
+
+    @property
+    def entry(self) -> bytes:
+        """The event, its time and its effects, as JSON. In row 0, the session's first state."""
+
+    @property
+    def records(self) -> bytes:
+        """The messages, specs and finished tasks that the event added, as JSON; often empty."""
+
+
+@frozen
+class StoredRow:
+    """A `Row` as a store reads it back."""
+
+    index: int
+    steps: int
+    entry: bytes
+    records: bytes
+
+
+class SessionStatus(StrEnum):
+    """Whether a session has effects pending, rests on the host or on outside work, or is idle."""
+
+    WORKING = "working"
+    WAITING = "waiting"
+    IDLE = "idle"
+
+
+@define
+class Commit:
+    """What one event writes: all of it or none. An optional field that is None is unchanged.
+
+    - `rows`: the next rows of the journal; there may be none.
+    - `checkpoint`: the live state after the journal's last row. It replaces the one before.
+    - `goals`: the session's goal, as a sequence of one, or of none to remove it.
+    - `tasks`: tasks to add or replace, by id. `questions`: all that are now open.
+    - `blobs`: attachments, by SHA-256. `taken`: inbox letters up to this number are removed.
+    """
+
+    rows: Sequence[Row]
+    time: float
+    checkpoint: bytes | None = field(default=None, kw_only=True)
+    status: SessionStatus | None = field(default=None, kw_only=True)
+    goals: Sequence[Goal] | None = field(default=None, kw_only=True)
+    tasks: Sequence[Task] | None = field(default=None, kw_only=True)
+    questions: Sequence[Question] | None = field(default=None, kw_only=True)
+    blobs: Mapping[str, bytes] | None = field(default=None, kw_only=True)
+    taken: int | None = field(default=None, kw_only=True)
+
+
+@frozen(kw_only=True)
+class SessionInfo:
+    """A session as a listing shows it. `head` is the index of its last row.
+
+    `nonce` tells it from an earlier session of the same id. `updated_at` is the time of the last
+    commit that had a checkpoint or a status.
+    """
+
+    id: str
+    nonce: str
+    metadata: dict[str, Any]
+    status: SessionStatus
+    head: int
+    created_at: float
+    updated_at: float
+
+
+@frozen(kw_only=True)
+class Lease:
+    """The right to write a session. `head` and `has_mail` are as of the moment it was granted."""
+
+    session_id: str
+    nonce: str
+    token: str
+    head: int
+    has_mail: bool
+
+
+@frozen(kw_only=True)
+class Saved:
+    """One consistent reading of a session: enough to open it.
+
+    `records` are those of the rows up to the checkpoint, in order; empty ones may be left out.
+    `tail` holds the rows after it.
+    """
+
+    info: SessionInfo
+    checkpoint: bytes
+    records: Sequence[bytes]
+    tail: Sequence[Row]
+
+
+@frozen
+class Letter:
+    """An event that waits in a session's inbox. Numbers rise and are never used twice."""
+
+    number: int
+    event: bytes
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Durable sessions. Every method blocks, is safe from any thread, and fails as `StoreError`.
+
+    A method that is given the id of no session raises `SessionNotFound`, unless it says otherwise.
+    Any text may be in an id or a value, NUL and lone surrogates included.
+    """
+
+    @property
+    def blocking(self) -> bool:
+        """Whether a write waits for a disk or a network, and so must stay off an event loop."""
+
+    @property
+    def remote(self) -> bool:
+        """Whether a read waits for a network too."""
+
+    def create(
+        self, session_id: str, nonce: str, metadata: Mapping[str, Any], first: Commit
+    ) -> None:
+        """Make a session from a commit with row 0 and a checkpoint, or raise `SessionExists`."""
+
+    def delete(self, session_id: str) -> None:
+        """Remove a session and all that is only its own, or raise `SessionBusy` if it is held."""
+
+    def acquire(self, session_id: str) -> Lease:
+        """Become the session's one writer, or raise `SessionBusy`. A dead holder is no obstacle."""
+
+    def commit(self, lease: Lease, commit: Commit) -> None:
+        """Write atomically and durably, or raise `SessionBusy` if the lease is no longer good."""
+
+    def release(self, lease: Lease) -> None:
+        """Give up a lease. One that is already lost or released is no error."""
+
+    def info(self, session_id: str) -> SessionInfo | None:
+        """Describe a session, or give None if there is none."""
+
+    def load(self, session_id: str) -> Saved:
+        """Read what it takes to open a session. This writes nothing."""
+
+    def rows(self, session_id: str, start: int, limit: int) -> Sequence[Row]:
+        """Read up to `limit` rows, from index `start`."""
+
+    def row_of_step(self, session_id: str, step: int) -> int:
+        """Give the index of the first row whose `steps` is above `step`, or else `head + 1`."""
+
+    def post(self, session_id: str, event: bytes) -> int:
+        """Add a letter to the inbox, with no lease, and give its number."""
+
+    def inbox(self, session_id: str) -> Sequence[Letter]:
+        """Read the letters that no commit has taken, in order; none if there is no session."""
+
+    def with_mail(self, session_ids: Collection[str]) -> Collection[str]:
+        """Pick out the sessions whose inbox is not empty."""
+
+    def put_blob(self, session_id: str, sha256: str, data: bytes) -> None:
+        """Keep an attachment for a session, with no lease. Equal bytes are stored once."""
+
+    def get_blob(self, session_id: str, sha256: str) -> bytes | None:
+        """Give an attachment of this session, or None."""
+
+    def sessions(
+        self,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        status: str | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> Sequence[SessionInfo]:
+        """List a page of sessions in id order, past the id `after`.
+
+        Only those are listed that have `status`, and all the given `metadata` values.
+        """
+
+    def abandoned(self, *, after: str | None = None, limit: int = 100) -> Sequence[str]:
+        """List a page of ids, in order, of sessions that are working or have mail but no holder."""
+
+    def goal(self, session_id: str) -> Goal | None:
+        """Give a session's goal, without opening the session."""
+
+    def goals(self, *, after: str | None = None, limit: int = 100) -> Sequence[Goal]:
+        """List a page of goals in the order of their sessions, past the session id `after`."""
+
+    def tasks(self, session_id: str) -> Sequence[Task]:
+        """List a session's tasks in the order in which they were first written."""
+
+    def questions(
+        self, *, after: tuple[str, str] | None = None, limit: int = 100
+    ) -> Sequence[tuple[str, Question]]:
+        """List a page of open questions with their session ids, past (session id, question id)."""
+
+    def close(self) -> None:
+        """Release every lease and connection. Closing twice is no error."""

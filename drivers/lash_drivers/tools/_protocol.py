@@ -1,0 +1,74 @@
+"""What a driver needs of a source of tools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from attrs import field, frozen
+
+from lash_py import Retry
+
+if TYPE_CHECKING:
+    from lash_drivers._context import AsyncToolContext, ToolContext
+
+
+class Availability(StrEnum):
+    """How much of a tool the model sees."""
+
+    OFF = "off"
+    SEARCHABLE = "searchable"
+    CALLABLE = "callable"
+    SHOWCASED = "showcased"
+
+
+@frozen
+class ToolManifest:
+    """A tool's name, description and way of running: all but its schema, and cheap to list.
+
+    The fields are those of `lash_py.ToolSpec`. `guidance` is given only while it is showcased.
+    """
+
+    name: str
+    description: str = ""
+    availability: Availability = field(default=Availability.CALLABLE, kw_only=True)
+    guidance: str = field(default="", kw_only=True)
+    serial: bool = field(default=False, kw_only=True)
+    repeatable: bool = field(default=False, kw_only=True)
+    background: bool = field(default=False, kw_only=True)
+    daemon: bool = field(default=False, kw_only=True)
+    external: bool = field(default=False, kw_only=True)
+    timeout: float | None = field(default=None, kw_only=True)
+    retry: Retry | int | None = field(default=None, kw_only=True)
+
+
+@frozen
+class ToolContract:
+    """The JSON Schema that a tool's arguments must fit."""
+
+    schema: dict[str, Any]
+
+
+@runtime_checkable
+class ToolProvider(Protocol):
+    """A source of tools. Subclass it, or just have these methods.
+
+    A provider that holds a process or a connection may also have `open()` and `close()`. Each
+    runtime that uses it calls both, once.
+    """
+
+    def manifests(self) -> Sequence[ToolManifest]:
+        """List the tools. Give the same object again for as long as the list is unchanged."""
+
+    def resolve(self, name: str) -> ToolManifest | None:
+        """Find a tool by name, even one that was not listed."""
+        return next((each for each in self.manifests() if each.name == name), None)
+
+    def contract(self, name: str) -> ToolContract:
+        """Give the schema of a tool. It is asked for only when the tool is offered or called."""
+
+    def execute(
+        self, name: str, arguments: dict[str, Any], context: ToolContext | AsyncToolContext
+    ) -> Any:
+        """Run a tool whose arguments fit its contract. An `async def` gets the async context."""

@@ -1,0 +1,230 @@
+"""Records to and from plain data, with explicit type tags.
+
+A record is a JSON object of the fields that differ from their defaults. It has a `type` wherever
+its place could hold a record of another kind. Reading is strict: nothing is coerced, and an
+unknown tag or field is an error.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin
+
+import attrs
+
+from lash_py._errors import FormatError, LashError
+from lash_py._fields import TAGS
+from lash_py._history import History
+from lash_py._messages import Message
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+T = TypeVar("T")
+
+
+def to_data(value: object) -> dict[str, Any]:
+    """Give the JSON-ready form of any of the library's values, events or effects."""
+    cls: type = type(value)
+    if cls not in TAGS:
+        raise FormatError(f"a {cls.__name__} is not one of lash-py's records")
+    return {"type": TAGS[cls], **writer(cls)(value)}
+
+
+def from_data(data: object, kind: Any = object) -> Any:
+    """Rebuild what `to_data` wrote. Raise `FormatError` unless it is a `kind` (or union)."""
+    tag = data.get("type") if isinstance(data, dict) else None
+    cls = _classes(len(TAGS)).get(tag) if isinstance(tag, str) else None
+    if cls is None or not (kind is object or cls in _members(kind)):
+        raise FormatError(f"unexpected record type {tag!r:.80}")
+    assert isinstance(data, dict)
+    return read({key: value for key, value in data.items() if key != "type"}, cls)
+
+
+def read(data: object, cls: type[T]) -> T:
+    """Rebuild a record that was written with no tag."""
+    try:
+        return _converter().structure(data, cls)
+    except FormatError:
+        raise
+    except KeyError as error:
+        raise FormatError(f"{TAGS[cls]}: the field {error} is missing") from None
+    except (LashError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise FormatError(f"{TAGS[cls]}: {error}") from None
+
+
+@cache
+def writer(cls: type) -> Callable[[Any], dict[str, Any]]:
+    """Give the function that writes a record of class `cls` with no tag."""
+    return _converter().get_unstructure_hook(cls)
+
+
+@cache
+def _classes(_registered: int) -> dict[str, type]:
+    return {tag: cls for cls, tag in TAGS.items()}
+
+
+@cache
+def _members(kind: Any) -> frozenset[Any]:
+    kinds = get_args(kind) if _is_union(kind) else (kind,)
+    return frozenset(get_origin(each) or each for each in kinds)
+
+
+def _is_union(kind: Any) -> bool:
+    return get_origin(kind) in (Union, UnionType)
+
+
+def _is_record(kind: Any) -> bool:
+    return (get_origin(kind) or kind) in TAGS
+
+
+def _is_open(kind: Any) -> bool:
+    return kind is Any or isinstance(kind, TypeVar)
+
+
+def _expect(data: Any, *kinds: type) -> Any:
+    if type(data) not in kinds:
+        raise TypeError(f"expected {kinds[0].__name__}, got {type(data).__name__}")
+    return data
+
+
+def _same(value: Any, _: Any = None) -> Any:
+    return value
+
+
+@cache
+def _converter() -> Converter:
+    from cattrs import Converter
+
+    converter = Converter(
+        detailed_validation=False, unstruct_collection_overrides={tuple: list, deque: list}
+    )
+    converter.register_structure_hook(str, lambda data, _: _expect(data, str))
+    converter.register_structure_hook(int, lambda data, _: _expect(data, int))
+    converter.register_structure_hook(bool, lambda data, _: _expect(data, bool))
+    converter.register_structure_hook(float, lambda data, _: _expect(data, float, int))
+    converter.register_structure_hook_func(_is_enum, lambda data, enum: enum(data))
+    converter.register_unstructure_hook_func(_is_enum, str)
+    converter.register_structure_hook_func(_is_open, _same)
+    converter.register_unstructure_hook_func(_is_open, _same)
+    converter.register_structure_hook_factory(_is_collection, _collection_reader)
+    converter.register_structure_hook_factory(_is_union, _union_reader)
+    converter.register_unstructure_hook_factory(_is_union, _union_writer)
+    converter.register_structure_hook_factory(_is_record, _record_reader)
+    converter.register_unstructure_hook_factory(_is_record, _record_writer)
+    converter.register_structure_hook_func(
+        lambda kind: kind is History,
+        lambda data, _: History(from_data(each, Message) for each in _expect(data, list)),
+    )
+    converter.register_unstructure_hook_func(
+        lambda kind: kind is History, lambda history: [to_data(each) for each in history]
+    )
+    return converter
+
+
+def _is_enum(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Enum)
+
+
+def _is_collection(kind: Any) -> bool:
+    return get_origin(kind) in (list, tuple, deque, dict)
+
+
+def _collection_reader(kind: Any) -> Callable[[Any, Any], Any]:
+    make, arguments = get_origin(kind), get_args(kind)
+    item = arguments[make is dict]
+
+    def read_collection(data: Any, _: Any) -> Any:
+        hook = _converter().get_structure_hook(item)
+        if make is dict:
+            key = arguments[0]  # JSON has only text keys
+            return {key(k): hook(v, item) for k, v in _expect(data, dict).items()}
+        return make([hook(each, item) for each in _expect(data, list)])
+
+    return read_collection
+
+
+def _only_member(kind: Any) -> Any:
+    """Give X for `X | None`, which needs no tag; None for any other union."""
+    others = [each for each in get_args(kind) if each is not NoneType]
+    return others[0] if len(others) == 1 else None
+
+
+def _union_writer(kind: Any) -> Callable[[Any], Any]:
+    if (only := _only_member(kind)) is not None:
+        hook = _converter().get_unstructure_hook(only, cache_result=False)
+        return lambda value: None if value is None else hook(value)
+    return _write_any
+
+
+def _write_any(value: Any) -> Any:
+    cls: type = type(value)
+    if cls in TAGS:
+        return {"type": TAGS[cls], **writer(cls)(value)}
+    return [_write_any(each) for each in value] if cls is tuple else value
+
+
+def _union_reader(kind: Any) -> Callable[[Any, Any], Any]:
+    members, only = _members(kind), _only_member(kind)
+    sequence = next((each for each in get_args(kind) if get_origin(each) is tuple), None)
+
+    def read_union(data: Any, _: Any) -> Any:
+        if only is not None:
+            return None if data is None else _converter().structure(data, only)
+        if type(data) is dict:
+            return from_data(data, kind)
+        if type(data) is list and sequence is not None:
+            return _converter().structure(data, sequence)
+        if type(data) not in members:
+            raise TypeError(f"unexpected {type(data).__name__}")
+        return data
+
+    return read_union
+
+
+def _resolved(kind: Any) -> Any:
+    cls = get_origin(kind) or kind
+    return attrs.resolve_types(cls, vars(sys.modules[cls.__module__]))
+
+
+def _record_writer(kind: Any) -> Callable[[Any], Any]:
+    from cattrs.gen import make_dict_unstructure_fn_from_attrs, override
+
+    cls = _resolved(kind)
+    overrides: dict[str, Any] = {}
+    for each in attrs.fields(cls):
+        if "write" in each.metadata:
+            overrides[each.name] = override(unstruct_hook=each.metadata["write"])
+        elif _is_open(each.type):
+            overrides[each.name] = override(unstruct_hook=_same)
+        elif get_args(each.type) == (cls, ...):  # a record that holds its own kind
+            overrides[each.name] = override(unstruct_hook=lambda own: list(map(writer(cls), own)))
+    return make_dict_unstructure_fn_from_attrs(
+        attrs.fields(cls), cls, _converter(), _cattrs_omit_if_default=True, **overrides
+    )
+
+
+def _record_reader(kind: Any) -> Callable[[Any, Any], Any]:
+    cls = _resolved(kind)
+    fields = {each.name: each for each in attrs.fields(cls) if each.init}
+
+    @cache
+    def hook_for(name: str) -> tuple[Callable[[Any, Any], Any], Any]:
+        if name not in fields:
+            raise FormatError(f"{TAGS[cls]}: unknown field {name!r:.80}")
+        each = fields[name]
+        return each.metadata.get("read") or _converter().get_structure_hook(each.type), each.type
+
+    def read_record(data: Any, _: Any) -> Any:
+        values = {}
+        for name, value in _expect(data, dict).items():
+            hook, field_type = hook_for(name)
+            values[name] = hook(value, field_type)
+        return cls(**values)
+
+    return read_record

@@ -1,0 +1,215 @@
+"""What a session shows its host: results, questions, tasks, the goal and the other steps."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Any, Generic, TypeAlias
+
+from attrs import field, frozen
+from typing_extensions import TypeVar
+
+from lash_py._fields import maybe_text, member, tagged
+from lash_py._messages import Finish, Message, ToolCall, Usage
+from lash_py._model import Delta, ModelError
+from lash_py.jsonio import clean_text, normalize
+
+OutputT = TypeVar("OutputT", default=Any, covariant=True)
+
+
+class QuestionKind(StrEnum):
+    """What the host is asked: may a call run, what is its result, or should a run resume."""
+
+    APPROVAL = "approval"
+    EXTERNAL = "external"
+    RECOVERY = "recovery"
+
+
+@tagged("question")
+@frozen
+class Question:
+    """Something that only the host can answer.
+
+    `call` is the exact call, for an approval or an external tool. `run_id` and `agent_id` name
+    the run that made it, or the run that a recovery question offers to resume.
+    """
+
+    id: str
+    kind: QuestionKind = field(kw_only=True)
+    text: str = field(default="", kw_only=True)
+    call: ToolCall | None = field(default=None, kw_only=True)
+    run_id: str = field(default="", kw_only=True)
+    agent_id: str = field(default="", kw_only=True)
+
+
+class TurnStatus(StrEnum):
+    """How a turn ended. `waiting` is a pause for the host, not an ending."""
+
+    COMPLETED = "completed"
+    WAITING = "waiting"
+    CANCELLED = "cancelled"
+    LIMITED = "limited"
+    FAILED = "failed"
+
+
+@tagged("turn_result")
+@frozen
+class TurnResult(Generic[OutputT]):
+    """The outcome of a turn.
+
+    `text` and `finish` are those of the last reply. `usage` includes the sub-agents that the turn
+    waited for. `questions` are those open in the session. `reason` says why a turn did not
+    complete, and `error` is the model's failure where that was why.
+    """
+
+    status: TurnStatus
+    text: str = field(default="", kw_only=True)
+    output: OutputT = field(default=None, kw_only=True, hash=False)
+    usage: Usage = field(default=Usage(), kw_only=True)
+    questions: tuple[Question, ...] = field(default=(), kw_only=True)
+    finish: Finish = field(default=Finish.STOP, kw_only=True)
+    reason: str = field(default="", kw_only=True)
+    error: ModelError | None = field(default=None, kw_only=True)
+
+
+class TaskStatus(StrEnum):
+    """Where a task stands. Only `stopped` can go back to `running`."""
+
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    STOPPED = "stopped"
+
+
+def _task_status(value: str) -> TaskStatus:
+    return member(TaskStatus, value)
+
+
+@tagged("task")
+@frozen
+class Task:
+    """Work that may outlive the turn that started it.
+
+    - `parent`: the id of a task, or of the root run. `owner`: that of the nearest run above it.
+    - `call`: the call that started it, in the owner's turn number `turn`.
+    - `agent_id`, `run_id`: set for a delegation, whose work is a sub-agent's run.
+    - `background`: the work is `call` itself. `outside`: it runs elsewhere, and the host ends it.
+    - `launches`: how often it has been started.
+    """
+
+    id: str = field(converter=clean_text)
+    name: str | None = field(default=None, converter=maybe_text, kw_only=True)
+    parent: str = field(default="", kw_only=True)
+    owner: str = field(default="", kw_only=True)
+    call: ToolCall | None = field(default=None, kw_only=True)
+    turn: int = field(default=0, kw_only=True)
+    status: TaskStatus = field(default=TaskStatus.RUNNING, converter=_task_status, kw_only=True)
+    result: Any = field(default=None, converter=normalize, kw_only=True, hash=False)
+    error: str | None = field(default=None, converter=maybe_text, kw_only=True)
+    progress: str = field(default="", kw_only=True)
+    created_at: float = field(default=0.0, kw_only=True)
+    updated_at: float = field(default=0.0, kw_only=True)
+    ended_at: float | None = field(default=None, kw_only=True)
+    agent_id: str | None = field(default=None, kw_only=True)
+    run_id: str | None = field(default=None, kw_only=True)
+    background: bool = field(default=False, kw_only=True)
+    outside: bool = field(default=False, kw_only=True)
+    daemon: bool = field(default=False, kw_only=True)
+    repeatable: bool = field(default=False, kw_only=True)
+    launches: int = field(default=1, kw_only=True)
+
+
+@tagged("cancel_receipt")
+@frozen
+class CancelReceipt:
+    """What a cancel of a task tree did. `status` is `accepted`, or `failed` with an `error`."""
+
+    status: str
+    root_task_id: str
+    cancelled_count: int
+    error: str | None = field(default=None, kw_only=True)
+
+
+class GoalStatus(StrEnum):
+    """Where a goal stands. Only an `active` goal starts turns."""
+
+    ACTIVE = "active"
+    PAUSED = "paused"
+    BLOCKED = "blocked"
+    USAGE_LIMITED = "usage_limited"
+    BUDGET_LIMITED = "budget_limited"
+    COMPLETE = "complete"
+
+
+@tagged("goal")
+@frozen(kw_only=True)
+class Goal:
+    """An objective that the agent works on, turn after turn. `reason` says why it stopped."""
+
+    session_id: str
+    goal_id: str
+    objective: str
+    status: GoalStatus = GoalStatus.ACTIVE
+    token_budget: int | None = None
+    tokens_used: int = 0
+    time_used_seconds: float = 0.0
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    reason: str = ""
+
+
+@tagged("goal_removed")
+@frozen
+class GoalRemoved:
+    """A step: the host cleared the goal."""
+
+    goal_id: str
+
+
+@tagged("progress")
+@frozen
+class Progress:
+    """What a running tool says of its work. The machine fills in `call_id` or `task_id`."""
+
+    text: str = field(converter=clean_text)
+    kind: str = field(default="status", converter=clean_text, kw_only=True)
+    call_id: str = field(default="", kw_only=True)
+    task_id: str = field(default="", kw_only=True)
+
+
+@tagged("retrying")
+@frozen
+class Retrying:
+    """A step: attempt number `attempt` at a reply failed, so its deltas are void."""
+
+    error: ModelError
+    attempt: int = field(kw_only=True)
+    delay: float = field(kw_only=True)
+
+
+Item: TypeAlias = (
+    Message
+    | ToolCall
+    | Delta
+    | Progress
+    | Retrying
+    | Question
+    | Task
+    | Goal
+    | GoalRemoved
+    | TurnResult[Any]
+)
+
+
+@tagged("step")
+@frozen
+class Step:
+    """One thing that happened in a session, in run `run_id` and its turn number `turn`.
+
+    `index` counts the session's committed steps from 0. Deltas and progress have None.
+    """
+
+    index: int | None
+    run_id: str
+    turn: int
+    item: Item

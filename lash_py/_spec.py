@@ -1,0 +1,306 @@
+"""What the machine knows of an agent: plain data, recorded with the session."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from typing import Any
+
+from attrs import Attribute, field, frozen
+
+from lash_py._errors import ConfigError
+from lash_py._fields import json_object, maybe_json_object, member, tagged
+from lash_py.jsonio import clean_text
+
+TASK_TOOLS = ("list_tasks", "wait_task", "cancel_task", "send_message")
+AGENT_TOOLS = ("agent_run", "agent_stop", "agent_output")
+GOAL_TOOLS = ("get_goal", "create_goal", "update_goal")
+BUILTIN_TOOLS = frozenset({*TASK_TOOLS, *AGENT_TOOLS, *GOAL_TOOLS, "continue_as", "finish"})
+"""The names of the tools that the machine answers itself."""
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def _at_least(least: int, *, optional: bool = False) -> Callable[[Any, Any, Any], None]:
+    def check(_: Any, attribute: Attribute[Any], value: Any) -> None:
+        if not (value is None and optional) and (type(value) is not int or value < least):
+            raise ConfigError(
+                f"{attribute.name} must be a whole number of {least} or more, not {value!r}"
+            )
+
+    return check
+
+
+def _seconds(_: Any, attribute: Attribute[Any], value: Any) -> None:
+    if value is not None and (type(value) not in (int, float) or not 0 < value < math.inf):
+        raise ConfigError(f"{attribute.name} must be a number of seconds above 0, not {value!r}")
+
+
+def _delay(_: Any, attribute: Attribute[Any], value: Any) -> None:
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise ConfigError(f"{attribute.name} must be a number of seconds, not {value!r}")
+
+
+@tagged("retry")
+@frozen
+class Retry:
+    """How often to try, the first attempt included, and the doubling delay between attempts."""
+
+    attempts: int = field(default=3, validator=_at_least(1))
+    delay: float = field(default=0.5, validator=_delay, kw_only=True)
+    max_delay: float = field(default=30.0, validator=_delay, kw_only=True)
+
+
+def _retry(value: Retry | int) -> Retry:
+    return value if isinstance(value, Retry) else Retry(value)
+
+
+def _maybe_retry(value: Retry | int | None) -> Retry | None:
+    return None if value is None else _retry(value)
+
+
+@tagged("tool_spec")
+@frozen
+class ToolSpec:
+    """A tool on offer: what the model reads, and how the machine runs its calls.
+
+    - `guidance`: longer advice, added to the instructions.
+    - `serial`: its call waits for the calls before it, and those after it wait for it.
+    - `repeatable`: safe to run again after a crash or a time-out.
+    - `background`: its call is answered at once and runs as a task, a `daemon` one if so marked.
+    - `external`: its call is a question, and the host's answer is the result.
+    - `preflight`: each call gets a `Check` before it starts.
+    - `timeout`, `retry`: seconds for one attempt; a `Retry`, or a number of attempts.
+    """
+
+    name: str = field(converter=clean_text)
+    description: str = field(default="", converter=clean_text)
+    schema: dict[str, Any] = field(
+        factory=lambda: {"type": "object", "properties": {}}, converter=json_object, hash=False
+    )
+    guidance: str = field(default="", converter=clean_text, kw_only=True)
+    serial: bool = field(default=False, converter=bool, kw_only=True)
+    repeatable: bool = field(default=False, converter=bool, kw_only=True)
+    background: bool = field(default=False, converter=bool, kw_only=True)
+    daemon: bool = field(default=False, converter=bool, kw_only=True)
+    external: bool = field(default=False, converter=bool, kw_only=True)
+    preflight: bool = field(default=False, converter=bool, kw_only=True)
+    timeout: float | None = field(default=None, validator=_seconds, kw_only=True)
+    retry: Retry | None = field(default=None, converter=_maybe_retry, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise ConfigError(
+                f"{self.name!r} cannot name a tool: use 1 to 64 letters, digits, '_' or '-'"
+            )
+
+
+class Decision(StrEnum):
+    """What a `Policy` says of a tool."""
+
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
+def _decision(value: str) -> Decision:
+    return member(Decision, value)
+
+
+def _names(value: str | Iterable[str]) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return (clean_text(value),)
+    names = tuple(map(clean_text, value))
+    # A set's order differs between processes, which would look like a change of spec.
+    return tuple(sorted(names)) if isinstance(value, set | frozenset) else names
+
+
+@tagged("policy")
+@frozen(kw_only=True)
+class Policy:
+    """Which tools may run, which need approval and which never run, by name or glob.
+
+    An exact name beats a glob; at the same level deny beats ask, and ask beats allow. A tool
+    that matches nothing gets `default`.
+    """
+
+    allow: tuple[str, ...] = field(default=(), converter=_names)
+    ask: tuple[str, ...] = field(default=(), converter=_names)
+    deny: tuple[str, ...] = field(default=(), converter=_names)
+    default: Decision = field(default=Decision.ALLOW, converter=_decision)
+
+    @classmethod
+    def allow_all(cls) -> Policy:
+        """Every tool may run."""
+        return cls()
+
+    @classmethod
+    def deny_all(cls) -> Policy:
+        """No tool may run."""
+        return cls(default=Decision.DENY)
+
+    def decide(self, name: str) -> Decision:
+        """Say what happens to a call of the tool `name`."""
+        return self.listed(name) or self.default
+
+    def listed(self, name: str) -> Decision | None:
+        """Say what the three lists make of `name`, leaving `default` aside."""
+        if not (self.deny or self.ask or self.allow):
+            return None
+        lists = (Decision.DENY, self.deny), (Decision.ASK, self.ask), (Decision.ALLOW, self.allow)
+        for decision, names in lists:
+            if name in names:
+                return decision
+        for decision, globs in lists:
+            if any(fnmatchcase(name, glob) for glob in globs):
+                return decision
+        return None
+
+
+@tagged("limits")
+@frozen(kw_only=True)
+class Limits:
+    """The bounds of an agent's work. None means no bound.
+
+    `max_model_calls`, `max_tokens` and `max_seconds` bound one turn. `max_tasks` (running at
+    once) and `max_depth` (of delegation) bound the session, and are read from the root agent.
+    `max_auto_turns` bounds the turns in a row that no prompt started. `model_retry` is a `Retry`
+    or a number of attempts.
+    """
+
+    max_model_calls: int | None = field(default=100, validator=_at_least(1, optional=True))
+    max_tokens: int | None = field(default=None, validator=_at_least(1, optional=True))
+    max_seconds: float | None = field(default=None, validator=_seconds)
+    max_parallel_calls: int = field(default=32, validator=_at_least(1))
+    max_result_bytes: int = field(default=64 * 1024, validator=_at_least(1))
+    max_tasks: int = field(default=1000, validator=_at_least(0))
+    max_depth: int = field(default=5, validator=_at_least(0))
+    max_auto_turns: int = field(default=100, validator=_at_least(0))
+    model_retry: Retry = field(default=Retry(5), converter=_retry)
+
+
+@tagged("compaction")
+@frozen(kw_only=True)
+class Compaction:
+    """When and how older history is replaced by a summary.
+
+    That happens once a request would pass `threshold` tokens, and always on an overflow or on
+    request. About `keep_tokens` of recent messages stay. `prompt` replaces the instructions of
+    the summary request.
+    """
+
+    threshold: int | None = field(default=None, validator=_at_least(1, optional=True))
+    keep_tokens: int = field(default=8000, validator=_at_least(0))
+    prompt: str = field(default="", converter=clean_text)
+
+
+class Gate(StrEnum):
+    """A point at which the driver has hooks, so that the machine sends it a `Check`."""
+
+    PROMPT = "prompt"
+    CALL = "call"
+    ANSWER = "answer"
+
+
+class Recovery(StrEnum):
+    """What becomes of a background delegation that a crash left without an executor."""
+
+    ASK = "ask"
+    RESUME = "resume"
+    LEAVE = "leave"
+
+
+def _gates(value: Iterable[str]) -> tuple[Gate, ...]:
+    return tuple(sorted({member(Gate, gate) for gate in value}))
+
+
+def _recovery(value: str) -> Recovery:
+    return member(Recovery, value)
+
+
+def to_tools(value: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
+    return tuple(value)
+
+
+def _agents(value: Iterable[AgentSpec]) -> tuple[AgentSpec, ...]:
+    return tuple(value)
+
+
+@tagged("agent_spec")
+@frozen(kw_only=True)
+class AgentSpec:
+    """An agent as data: all that the machine needs in order to decide for it.
+
+    - `models`: the names of its models, in the order of fallback.
+    - `output_schema`: adds the `finish` tool, whose arguments are the turn's output.
+    - `goals`, `tasks`, `hand_off`: add the built-in tools for those.
+    - `gates`: where the driver has hooks.
+    - `late_tools`: the driver may resolve tools that are not on offer, so such calls get a `Check`.
+    - `attended`: the driver answers questions in place, so callers are not told `waiting`.
+    """
+
+    name: str = field(default="agent", converter=clean_text)
+    description: str = field(default="", converter=clean_text)
+    instructions: str = field(default="", converter=clean_text)
+    tools: tuple[ToolSpec, ...] = field(default=(), converter=to_tools)
+    subagents: tuple[AgentSpec, ...] = field(default=(), converter=_agents)
+    policy: Policy = Policy()
+    limits: Limits = Limits()
+    compaction: Compaction = Compaction()
+    models: tuple[str, ...] = field(default=(), converter=_names)
+    output_schema: dict[str, Any] | None = field(
+        default=None, converter=maybe_json_object, hash=False
+    )
+    goals: bool = field(default=False, converter=bool)
+    tasks: bool = field(default=False, converter=bool)
+    hand_off: bool = field(default=False, converter=bool)
+    recovery: Recovery = field(default=Recovery.ASK, converter=_recovery)
+    gates: tuple[Gate, ...] = field(default=(), converter=_gates)
+    late_tools: bool = field(default=False, converter=bool)
+    attended: bool = field(default=False, converter=bool)
+
+    def __attrs_post_init__(self) -> None:
+        if not self.name.strip():
+            raise ConfigError("an agent's name cannot be empty")
+        expected = [(self.policy, Policy), (self.limits, Limits), (self.compaction, Compaction)]
+        for value, kind in (
+            *expected,
+            *((tool, ToolSpec) for tool in self.tools),
+            *((agent, AgentSpec) for agent in self.subagents),
+        ):
+            if not isinstance(value, kind):
+                raise ConfigError(f"expected a {kind.__name__}, got {type(value).__name__}")
+        names = set(self.builtins)
+        for tool in self.tools:
+            if tool.name in names:
+                other = "a built-in tool" if tool.name in self.builtins else "another tool"
+                raise ConfigError(f"the name {tool.name!r} is taken by {other}: rename the tool")
+            names.add(tool.name)
+        agents: dict[str, AgentSpec] = {}
+        for agent in self.walk():
+            if (first := agents.setdefault(agent.name, agent)) is not agent and first != agent:
+                raise ConfigError(f"two agents are named {agent.name!r}: give each its own name=")
+
+    @property
+    def builtins(self) -> tuple[str, ...]:
+        """The names of the built-in tools that this spec turns on."""
+        tasks = self.tasks or self.subagents or any(tool.background for tool in self.tools)
+        return (
+            *(TASK_TOOLS if tasks else ()),
+            *(AGENT_TOOLS if self.subagents else ()),
+            *(GOAL_TOOLS if self.goals else ()),
+            *(("continue_as",) if self.hand_off else ()),
+            *(("finish",) if self.output_schema is not None else ()),
+        )
+
+    def walk(self) -> Iterator[AgentSpec]:
+        """Yield this agent and its sub-agents at every depth."""
+        stack, seen = [self], set()
+        while stack:
+            if id(agent := stack.pop()) not in seen:
+                seen.add(id(agent))
+                yield agent
+                stack.extend(reversed(agent.subagents))
