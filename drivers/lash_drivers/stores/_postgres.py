@@ -1,0 +1,49 @@
+"""A store in PostgreSQL. psycopg is imported when the first one is opened."""
+
+from __future__ import annotations
+
+from lash_drivers._extras import needs_extra
+from lash_drivers.stores._sql import SqlStore
+from lash_py import ConfigError
+
+
+class PostgresStore(SqlStore[tuple[int, int]]):
+    """A `Store` in a PostgreSQL database, for workers on any number of machines.
+
+    It needs the `postgres` extra, and keeps its `lash_*` tables in the connection's schema.
+
+    - `read_only`: never write, and refuse a database with no store. `create`: make the tables.
+    - `max_connections`: all that it ever opens, the one for its heartbeat included.
+    - `lease_seconds`: how long this worker may be silent before others can take its sessions.
+    - `timeout`: the seconds to wait for a lock, or for a server that is restarting.
+    """
+
+    remote = True
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        read_only: bool = False,
+        create: bool = True,
+        max_connections: int = 10,
+        lease_seconds: float = 5.0,
+        timeout: float = 30.0,
+    ) -> None:
+        if max_connections < 2:
+            raise ConfigError("max_connections must be at least 2: one is for the heartbeat")
+        for name, seconds in (("lease_seconds", lease_seconds), ("timeout", timeout)):
+            if not 0 < seconds <= 86_400:
+                raise ConfigError(f"{name} must be above 0 and at most 86400, not {seconds!r}")
+        with needs_extra("postgres"):
+            from lash_drivers.stores._postgres_database import Postgres
+            from lash_drivers.stores._postgres_leases import Leases
+
+        database = Postgres(url, max_connections, lease_seconds, timeout, read_only=read_only)
+        try:
+            database.prepare(create=create)
+        except BaseException:
+            database.close()
+            raise
+        leases = Leases(database, lease_seconds)
+        super().__init__(database.name, database, leases, read_only=read_only)
