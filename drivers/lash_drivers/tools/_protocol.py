@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from attrs import field, frozen
 
-from lash_py import Retry
+from lash_py import ConfigError, Retry, ToolSpec
 
 if TYPE_CHECKING:
     from lash_drivers._context import AsyncToolContext, ToolContext
@@ -23,6 +23,15 @@ class Availability(StrEnum):
     SHOWCASED = "showcased"
 
 
+def to_availability(value: Availability | str) -> Availability:
+    try:
+        return Availability(value)
+    except ValueError:
+        raise ConfigError(
+            f"availability must be one of {', '.join(Availability)}, not {value!r}"
+        ) from None
+
+
 @frozen
 class ToolManifest:
     """A tool's name, description and way of running: all but its schema, and cheap to list.
@@ -32,7 +41,9 @@ class ToolManifest:
 
     name: str
     description: str = ""
-    availability: Availability = field(default=Availability.CALLABLE, kw_only=True)
+    availability: Availability = field(
+        default=Availability.CALLABLE, converter=to_availability, kw_only=True
+    )
     guidance: str = field(default="", kw_only=True)
     serial: bool = field(default=False, kw_only=True)
     repeatable: bool = field(default=False, kw_only=True)
@@ -48,6 +59,25 @@ class ToolContract:
     """The JSON Schema that a tool's arguments must fit."""
 
     schema: dict[str, Any]
+
+
+def to_spec(manifest: ToolManifest, contract: ToolContract, *, showcased: bool) -> ToolSpec:
+    """Describe a tool to the machine."""
+    return ToolSpec(
+        manifest.name,
+        manifest.description,
+        contract.schema,
+        guidance=manifest.guidance if showcased else "",
+        serial=manifest.serial,
+        repeatable=manifest.repeatable,
+        background=manifest.background,
+        daemon=manifest.daemon,
+        external=manifest.external,
+        # No `CallTool` validates their arguments before they become a task or a question.
+        preflight=manifest.background or manifest.external,
+        timeout=manifest.timeout,
+        retry=manifest.retry,
+    )
 
 
 @runtime_checkable

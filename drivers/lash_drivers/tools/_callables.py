@@ -1,0 +1,111 @@
+"""What kind of callable something is: what it wraps, whether it is async, what context it wants."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import UnionType
+from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin
+from weakref import WeakKeyDictionary
+
+from lash_drivers.tools._scope import Scope, Unsupported
+
+_CONTEXT_HINT = re.compile(
+    r"(?:^|\||Optional\[|Annotated\[)[\s'\"]*(?:\w+\.)*((?:Async)?ToolContext)\b"
+)
+_contexts: WeakKeyDictionary[Any, tuple[str, type] | None] = WeakKeyDictionary()
+
+
+def layers(fn: Any) -> Iterator[Any]:
+    """Yield `fn` and each callable inside it, down to the function that has the annotations."""
+    while True:
+        yield fn
+        if isinstance(fn, partial):
+            fn = fn.func
+        elif inspect.ismethod(fn):
+            fn = fn.__func__
+        elif hasattr(fn, "__wrapped__"):
+            fn = fn.__wrapped__
+        elif isinstance(fn, type) and inspect.isfunction(init := fn.__init__):  # type: ignore[misc]
+            fn = init
+        elif callable(fn) and inspect.isfunction(call := type(fn).__call__):
+            fn = call
+        else:
+            return
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    """Say whether a call of `fn` must be awaited, looking through partials and decorators."""
+    return any(map(inspect.iscoroutinefunction, layers(fn)))
+
+
+def open_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
+    """List the parameters of `fn`, less those that a partial has fixed."""
+    fixed = {name for each in layers(fn) if isinstance(each, partial) for name in each.keywords}
+    return [each for each in inspect.signature(fn).parameters.values() if each.name not in fixed]
+
+
+def scope_of(fn: Callable[..., Any]) -> Scope:
+    *outer, inner = layers(fn)
+    return Scope(next((each for each in outer if isinstance(each, type)), inner))
+
+
+def context_class(*, awaited: bool) -> type:
+    from lash_drivers._context import AsyncToolContext, ToolContext  # they import this package
+
+    return AsyncToolContext if awaited else ToolContext
+
+
+def context_parameter(fn: Callable[..., Any]) -> tuple[str, type] | None:
+    """Give the name of the parameter by which `fn` asks for a context, and the context's class."""
+    key = fn.__func__ if inspect.ismethod(fn) else fn  # a bound method is made anew at each use
+    with contextlib.suppress(KeyError, TypeError):
+        return _contexts[key]
+    try:
+        parameters = open_parameters(fn)
+    except (TypeError, ValueError):  # some built-ins have no signature
+        parameters = []
+    scope, awaited, found = scope_of(fn), is_async(fn), None
+    for parameter in parameters:
+        if wanted := wanted_context(parameter.annotation, scope, awaited=awaited):
+            found = parameter.name, wanted
+            break
+    with contextlib.suppress(TypeError):  # it cannot be hashed or weakly referred to
+        _contexts[key] = found
+    return found
+
+
+def wanted_context(hint: Any, scope: Scope, *, awaited: bool) -> type | None:
+    """Give the context class that `hint` names. Of both, give the one that suits the function."""
+    named = set(_named_contexts(hint, scope))
+    if not named:
+        return None
+    return context_class(awaited=awaited if len(named) > 1 else "AsyncToolContext" in named)
+
+
+def _named_contexts(hint: Any, scope: Scope) -> Iterator[str]:
+    try:
+        hint = scope.resolve(hint)
+    except Unsupported:
+        # The context, or its deps type, is often imported for type checkers only.
+        text = hint.__forward_arg__ if isinstance(hint, ForwardRef) else hint
+        yield from _CONTEXT_HINT.findall(text)
+        return
+    origin = get_origin(hint) or hint
+    if origin is Annotated:
+        yield from _named_contexts(get_args(hint)[0], scope)
+    elif origin is Union or origin is UnionType:
+        for member in get_args(hint):
+            yield from _named_contexts(member, scope)
+    elif isinstance(origin, type):
+        for base in origin.__mro__:
+            if base.__module__.startswith("lash_drivers") and _CONTEXT_HINT.match(base.__name__):
+                yield base.__name__
+                break
+    elif type(origin).__name__ == "TypeAliasType" and type(origin.__value__) is not str:
+        value = origin.__value__
+        if (get_origin(value) or value) not in (Union, UnionType) or origin not in get_args(value):
+            yield from _named_contexts(value, Scope(origin))

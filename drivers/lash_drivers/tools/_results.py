@@ -1,0 +1,147 @@
+"""Turning what a tool returns into JSON data, and into the content of its result."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import inspect
+import ipaddress
+import os
+from collections.abc import Collection, Mapping, Set
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+import attrs
+import msgspec
+
+from lash_py import Attachment, Content, Opaque, ProtocolError, Text, ToolError, jsonio
+
+_PARTS = (Text, Attachment, Opaque)
+_AS_TEXT = (Decimal, Fraction, UUID, ipaddress.IPv4Address, ipaddress.IPv6Address)
+_BY_MSGSPEC = (datetime.timedelta, bytes, bytearray, memoryview)
+
+
+def to_content(value: Any) -> Content:
+    """Give the content of a result: text as it is, parts as parts, anything else as JSON text.
+
+    A list that holds a `Text` or an `Attachment` becomes parts, one for each item.
+    """
+    if isinstance(value, str):
+        return jsonio.clean_text(value)
+    if isinstance(value, _PARTS):
+        return (value,)
+    if isinstance(value, list | tuple) and any(isinstance(item, _PARTS) for item in value):
+        contents = map(to_content, value)
+        return tuple(
+            part for each in contents for part in ((Text(each),) if isinstance(each, str) else each)
+        )
+    return jsonio.dumps_text(to_json(value))
+
+
+def to_json(value: Any) -> Any:
+    """Copy `value` as plain JSON data, or raise `ToolError` if JSON cannot hold it.
+
+    Records become objects, sets sorted arrays, dates ISO 8601 text, bytes base64 text, and NaN
+    and the infinities None.
+    """
+    return _plain(value, jsonio.MAX_DEPTH)
+
+
+def _plain(value: Any, room: int) -> Any:
+    if isinstance(value, Enum):
+        return _plain(value.value, room)
+    if value is None or isinstance(value, (str, int, float)):
+        try:
+            return jsonio.normalize(value)
+        except ProtocolError as error:
+            raise ToolError(f"The result cannot be sent: {error}.") from None
+    if not room:
+        raise ToolError(
+            f"The result contains itself, or is nested more than {jsonio.MAX_DEPTH} deep."
+        )
+    if type(value) is list:
+        return [_plain(item, room - 1) for item in value]
+    if type(value) is dict:
+        plain = {_key(key): _plain(item, room - 1) for key, item in value.items()}
+        if len(plain) < len(value):
+            raise ToolError("The result has two keys that are the same as JSON text.")
+        return plain
+    simpler = _simplify(value)
+    plain = _plain(simpler, room if type(simpler) in (list, dict) else room - 1)
+    # A set's own order differs between processes.
+    return _sorted(plain) if isinstance(value, Set) and not hasattr(value, "mapping") else plain
+
+
+def _sorted(items: Any) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=jsonio.dumps)
+
+
+def _key(key: Any) -> str:
+    plain = _plain(key, 2)
+    if isinstance(plain, list | dict):
+        raise ToolError(f"The result has a {type(key).__name__} as a key, which JSON cannot hold.")
+    return plain if isinstance(plain, str) else jsonio.dumps_text(plain)
+
+
+def _simplify(value: Any) -> Any:
+    """Take one step towards JSON: give text, or a list or dict of values yet to be converted."""
+    cls = type(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, _BY_MSGSPEC):
+        return msgspec.to_builtins(value)
+    if isinstance(value, _AS_TEXT):
+        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if hasattr(cls, "__pydantic_serializer__") or hasattr(cls, "__get_pydantic_core_schema__"):
+        return _from_pydantic(value)
+    if attrs.has(cls):
+        shown = [each for each in attrs.fields(cls) if each.init or not each.name.startswith("_")]
+        return {each.alias: getattr(value, each.name) for each in shown}
+    if dataclasses.is_dataclass(cls):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(cls)}
+    if isinstance(value, msgspec.Struct):
+        config = value.__struct_config__
+        names = zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True)
+        fields = {name: item for name, item in names if item is not msgspec.UNSET}
+        return {config.tag_field: config.tag, **fields} if config.tag_field else fields
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(cls, "tolist"):  # arrays and their scalars
+        return value.tolist()
+    # Other collections, such as data frames, may yield only a part of what they hold.
+    if isinstance(value, Collection) and (
+        isinstance(value, list | tuple | Set) or cls.__module__ in ("builtins", "collections")
+    ):
+        return list(value)
+    if inspect.isawaitable(value):
+        if inspect.iscoroutine(value):
+            value.close()
+        raise ToolError("The tool returned an awaitable: an `await` or `async def` is missing.")
+    raise ToolError(
+        f"The result holds a value of type {cls.__name__}, which JSON cannot hold. A tool may "
+        "return text, numbers, lists, dicts, dates, enums, record classes or attachments."
+    )
+
+
+def _from_pydantic(value: Any) -> Any:
+    import pydantic
+
+    serializer = getattr(value, "__pydantic_serializer__", None)
+    try:
+        serializer = serializer or pydantic.TypeAdapter(type(value)).serializer
+        return serializer.to_python(value, mode="json", by_alias=True)
+    except ValueError as error:
+        raise ToolError(f"The result cannot be written as JSON: {error}") from None

@@ -1,0 +1,250 @@
+"""`@tool`: a function with its manifest and contract."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    NoReturn,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+import attrs
+
+from lash_drivers.tools._callables import layers
+from lash_drivers.tools._hints import Shaper
+from lash_drivers.tools._problems import checked
+from lash_drivers.tools._protocol import Availability, ToolContract, ToolManifest, to_spec
+from lash_drivers.tools._scope import Scope, Unsupported
+from lash_drivers.tools._signature import Signature
+from lash_drivers.tools._validator import Validator
+from lash_py import ConfigError, Retry, ToolError
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+class _Running(TypedDict, total=False):
+    availability: Availability | str
+    guidance: str
+    serial: bool
+    repeatable: bool
+    background: bool
+    daemon: bool
+    external: bool
+    timeout: float | None
+    retry: Retry | int | None
+
+
+class _Options(_Running, total=False):
+    name: str
+    description: str
+
+
+class Invocation:
+    """A call whose arguments fit, ready to run.
+
+    Call it with a context of `context_type`, or with anything if that is None. If `is_async`,
+    await what it gives.
+    """
+
+    __slots__ = ("_run", "context_type", "is_async")
+
+    def __init__(
+        self, run: Callable[[Any], Any], is_async: bool, context_type: type | None
+    ) -> None:
+        self._run = run
+        self.is_async = is_async
+        self.context_type = context_type
+
+    def __call__(self, context: Any, /) -> Any:
+        return self._run(context)
+
+
+class Tool(Generic[P, R]):
+    """A function that a model can call. It is made by `@tool`, and stays callable as before."""
+
+    manifest: ToolManifest
+    contract: ToolContract
+    __wrapped__: Any
+
+    def __init__(self, fn: Callable[P, R], /, **options: Unpack[_Options]) -> None:
+        if unknown := sorted(options.keys() - _Options.__annotations__.keys()):
+            known = ", ".join(sorted(_Options.__annotations__))
+            raise ConfigError(f"a tool has no option {unknown[0]!r}; it has: {known}")
+        if not (callable(fn) or isinstance(fn, classmethod)):
+            hint = f": write @tool(name={fn!r})" if isinstance(fn, str) else ""
+            raise ConfigError(f"a tool is a function or a ToolProvider, not {fn!r}{hint}")
+        update_wrapper(self, fn, updated=())
+        base = next((each for each in layers(fn) if isinstance(each, Tool)), None)
+        name = options.get("name", base.manifest.name if base else _name_of(fn))
+        self._needs_instance: bool = _is_method(fn)
+        function: Any = fn.__func__ if isinstance(fn, classmethod | staticmethod) else fn
+        unfilled = self._needs_instance or isinstance(fn, classmethod)
+        self._signature = Signature(MethodType(function, self) if unfilled else function, name)
+        self._load = self._signature.load
+        self.contract = ToolContract(self._signature.schema)
+        if isinstance(fn, Tool):
+            self._load, self.contract = fn._load, fn.contract
+        manifest = base.manifest if base else ToolManifest(name, self._signature.description)
+        self.manifest = _validated(attrs.evolve(manifest, **options))
+
+    @property
+    def name(self) -> str:
+        """The name by which the model calls it."""
+        return self.manifest.name
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.__wrapped__(*args, **kwargs)
+        return result
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: Tool[Concatenate[S, Q], R], instance: S, owner: type | None = None, /
+    ) -> Tool[Q, R]: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
+    def __get__(self, instance: Any, owner: type | None = None, /) -> Any:
+        fn = self.__wrapped__
+        if isinstance(fn, classmethod):
+            return self._bound(fn.__get__(instance, owner))
+        if instance is None or not self._needs_instance:
+            return self
+        return self._bound(MethodType(fn, instance))
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def prepare(self, arguments: dict[str, Any]) -> Invocation:
+        """Check JSON data against the contract and convert it, or raise `InvalidArguments`."""
+        signature, loaded = self._signature, checked(self._load, arguments)
+        if self.manifest.external:
+            return Invocation(partial(_has_no_function, self.name), False, None)
+        run = partial(signature.call, self.__wrapped__, loaded)
+        return Invocation(run, signature.is_async, signature.context_type)
+
+    def _bound(self, method: Callable[..., Any]) -> Self:
+        bound = copy.copy(self)
+        bound.__wrapped__, bound._needs_instance = method, False
+        return bound
+
+
+class _Decorator(Protocol):
+    def __call__(self, fn: Callable[P, R], /) -> Tool[P, R]: ...
+
+
+@overload
+def tool(fn: Callable[P, R], /, **options: Unpack[_Options]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[_Options]) -> _Decorator: ...
+def tool(fn: Any = None, /, **options: Unpack[_Options]) -> Any:
+    """Make a tool of a function, a method, a partial or a callable object.
+
+    The schema comes from the type hints and the docstring, and arguments arrive as the declared
+    types. A parameter typed `ToolContext` or `AsyncToolContext` is filled in, and one that a
+    partial has fixed stays fixed: the model sees neither. The options are the fields of
+    `ToolManifest`. A signature that cannot work raises `ConfigError`.
+
+        @tool(timeout=10)
+        def add(a: int, b: int) -> int:
+            "Add two integers."
+            return a + b
+    """
+    return partial(Tool, **options) if fn is None else Tool(fn, **options)
+
+
+def external_tool(
+    name: str, description: str, schema_or_type: Any = None, **options: Unpack[_Running]
+) -> Tool[..., Any]:
+    """Make a tool with no function: its call is a question, and the host's answer is its result.
+
+    Its arguments are described by a JSON Schema, or by a record type such as a dataclass. By
+    default it takes none.
+    """
+
+    def stub() -> NoReturn:
+        _has_no_function(name)
+
+    options["external"] = True
+    made: Tool[..., Any] = Tool(stub, name=name, description=description, **options)
+    if isinstance(schema_or_type, Mapping):
+        schema = {"type": "object", **copy.deepcopy(dict(schema_or_type))}
+        made._load = Validator(schema, f"tool {name!r}").check
+    elif schema_or_type is not None:
+        shaper = Shaper()
+        try:
+            shape = shaper.shape(schema_or_type, Scope(None))
+        except Unsupported as error:
+            raise ConfigError(f"the arguments of tool {name!r}: {error}") from None
+        schema, made._load = shaper.document(shape), shape.load
+    else:
+        return made
+    if schema.get("type") != "object":
+        raise ConfigError(f"the arguments of tool {name!r} must be an object with named fields")
+    made.contract = ToolContract(schema)
+    return made
+
+
+def as_tool(fn: Callable[..., Any]) -> Tool[..., Any]:
+    """Give the tool that an item of `tools=` stands for."""
+    made = fn if isinstance(fn, Tool) else Tool(fn)
+    if made._needs_instance:
+        raise ConfigError(f"tool {made.name!r} is a method: take it from an instance of its class")
+    return made
+
+
+def _has_no_function(name: str, context: Any = None) -> NoReturn:
+    raise ToolError(f"{name} is an external tool: only the host can answer its calls.")
+
+
+def _name_of(fn: Any) -> str:
+    named = next(
+        each for each in layers(fn) if hasattr(each, "__name__") or type(each) is not partial
+    )
+    name: str = getattr(named, "__name__", type(named).__name__)
+    if name == "<lambda>":
+        raise ConfigError("a lambda has no name for the model to call: use tool(fn, name=...)")
+    return name
+
+
+def _is_method(fn: Any) -> bool:
+    """Say whether `fn` was written in a class body and still lacks its `self`."""
+    if isinstance(fn, Tool):
+        return fn._needs_instance
+    if any(
+        isinstance(each, MethodType | partial | staticmethod | classmethod) for each in layers(fn)
+    ):
+        return False
+    place = getattr(fn, "__qualname__", "").rpartition(".")[0]
+    if not place or place.endswith("<locals>") or not inspect.isfunction(inspect.unwrap(fn)):
+        return False
+    first = next(iter(inspect.signature(fn).parameters.values()), None)
+    return first is not None and (first.name in ("self", "cls") or first.annotation is first.empty)
+
+
+def _validated(manifest: ToolManifest) -> ToolManifest:
+    for option in ("name", "description", "guidance"):
+        if not isinstance(value := getattr(manifest, option), str):
+            raise ConfigError(f"a tool's {option} must be text, not {value!r}")
+    if manifest.daemon and not manifest.background:
+        raise ConfigError(f"tool {manifest.name!r} is a daemon, so it needs background=True")
+    if manifest.external and manifest.background:
+        raise ConfigError(f"tool {manifest.name!r} cannot be both external and background")
+    to_spec(manifest, ToolContract({}), showcased=False)  # checks the name, time-out and retry
+    return manifest
