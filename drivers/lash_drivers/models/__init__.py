@@ -1,0 +1,6 @@
+"""Clients for real models, and the protocol for one's own."""
+
+from lash_drivers.models._clients import Anthropic, OpenAIChat, OpenAIResponses, resolve
+from lash_drivers.models._protocol import Model, ModelContext
+
+__all__ = ["Anthropic", "Model", "ModelContext", "OpenAIChat", "OpenAIResponses", "resolve"]

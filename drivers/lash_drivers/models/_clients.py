@@ -1,0 +1,241 @@
+"""The clients of the three APIs, and the strings that name them.
+
+Making one is cheap: the environment, httpx2 and the codec wait for the first request.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, Unpack
+
+from lash_drivers.models._protocol import Model, ModelContext
+from lash_drivers.models._servers import CHAT, SERVERS, Endpoint, known_as, locate, split_url
+from lash_py import AssistantMessage, ConfigError, ModelError, ModelRequest
+from lash_py.wire import Settings
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from lash_drivers.models._transport import Codec, Transport
+    from lash_py.wire.openai_chat import Dialect
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key"})
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every client takes. docs/models.md describes them."""
+
+    base_url: str | None
+    api_key: str | None
+    headers: Mapping[str, str] | None
+    http_client: httpx2.Client | httpx2.AsyncClient | None
+    connect_timeout: float | None
+    idle_timeout: float | None
+    require_finish: bool
+    temperature: float | None
+    max_tokens: int | None
+    reasoning_effort: str | None
+    tool_choice: str | Mapping[str, Any] | None
+    provider_tools: Iterable[Mapping[str, Any]]
+    extra_body: Mapping[str, Any] | None
+
+
+class _Client(ABC):
+    _default_prefix: ClassVar[str]
+
+    def __init__(self, model: str, options: Options, prefix: str | None = None) -> None:
+        if unknown := sorted(options.keys() - Options.__optional_keys__):
+            raise ConfigError(
+                f"{type(self).__name__} has no setting {unknown[0]!r}: "
+                "other fields of the request go in extra_body="
+            )
+        self._settings = Settings(
+            model,
+            temperature=options.get("temperature"),
+            max_tokens=options.get("max_tokens"),
+            reasoning_effort=options.get("reasoning_effort"),
+            tool_choice=options.get("tool_choice"),
+            provider_tools=options.get("provider_tools", ()),
+            extra_body=options.get("extra_body"),
+        )
+        url = options.get("base_url")
+        self._base_url = None if url is None else split_url(url, "base_url")
+        if prefix is None and self._base_url:
+            prefix = known_as(SERVERS[self._default_prefix].format, self._base_url)
+        self._prefix = prefix or self._default_prefix
+        self._api_key = options.get("api_key")
+        if not isinstance(self._api_key, str | None):
+            raise ConfigError(f"api_key must be text, not {type(self._api_key).__name__}")
+        self._headers = _checked_headers(options.get("headers") or {})
+        self._http_client = options.get("http_client")
+        self._connect_timeout = _seconds("connect_timeout", options.get("connect_timeout", 10.0))
+        self._idle_timeout = _seconds("idle_timeout", options.get("idle_timeout", 600.0))
+        self._reading: dict[str, Any] = {"require_finish": options.get("require_finish", True)}
+        self._transport: Transport | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def name(self) -> str:
+        """The provider's prefix and the model, such as `openai:gpt-5`."""
+        return f"{self._prefix}:{self._settings.model}"
+
+    def reply(self, request: ModelRequest, context: ModelContext) -> AssistantMessage | ModelError:
+        """Stream one reply, blocking until it is whole. An abort closes the connection."""
+        return (self._transport or self._connect()).reply(request, context)
+
+    async def reply_async(
+        self, request: ModelRequest, context: ModelContext
+    ) -> AssistantMessage | ModelError:
+        """Stream one reply, under trio or asyncio. Cancellation closes the connection."""
+        return await (self._transport or self._connect()).reply_async(request, context)
+
+    def close(self) -> None:
+        """Close the connections of `reply`, each once it is idle. The client stays usable."""
+        if self._transport:
+            self._transport.close()
+
+    async def aclose(self) -> None:
+        """Do as `close`, and the same for the connections of this event loop."""
+        if self._transport:
+            await self._transport.aclose()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @abstractmethod
+    def _codec(self, endpoint: Endpoint) -> Codec: ...
+
+    def _own_headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def _connect(self) -> Transport:
+        from lash_drivers.models._transport import Transport
+
+        with self._lock:
+            if self._transport is None:
+                client = self._http_client
+                named = {*self._headers, *getattr(client, "headers", ())}
+                has_auth = bool(named & _KEY_HEADERS or getattr(client, "auth", None))
+                endpoint = locate(self._prefix, self._base_url, self._api_key, has_auth=has_auth)
+                self._reading |= {"provider": endpoint.provider, "model": self.name}
+                self._transport = Transport(
+                    endpoint,
+                    self._codec(endpoint),
+                    headers=self._own_headers(endpoint.key) | self._headers,
+                    client=client,
+                    connect_timeout=self._connect_timeout,
+                    idle_timeout=self._idle_timeout,
+                )
+            return self._transport
+
+
+class OpenAIResponses(_Client):
+    """A model behind OpenAI's Responses API. The key is `api_key`, or `OPENAI_API_KEY`."""
+
+    _default_prefix = "openai"
+
+    def __init__(self, model: str, **options: Unpack[Options]) -> None:
+        super().__init__(model, options)
+
+    def _codec(self, endpoint: Endpoint) -> Codec:
+        from lash_py.wire.openai_responses import Decoder, Encoder
+
+        encoder = Encoder(self._settings, provider=endpoint.provider)
+        return encoder.encode, partial(Decoder, **self._reading)
+
+
+class OpenAIChat(_Client):
+    """A model behind the Chat Completions API, at OpenAI or at a compatible server.
+
+    `server` is the prefix of a known one, such as `"groq"`, and gives the address, the key's
+    variable and the `dialect`. For any other, give `base_url`.
+    """
+
+    _default_prefix = "openai-chat"
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        server: str | None = None,
+        dialect: Dialect | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        known = [prefix for prefix, entry in SERVERS.items() if entry.format == CHAT]
+        if server is not None and server not in known:
+            raise ConfigError(f"unknown server {server!r}: use {', '.join(known)}, or base_url=")
+        super().__init__(model, options, server)
+        self._dialect = dialect
+        self._named = server is not None
+
+    def _codec(self, endpoint: Endpoint) -> Codec:
+        from lash_py.wire.openai_chat import DIALECTS, Decoder, Dialect, Encoder
+
+        known = self._named or endpoint.provider == self._prefix
+        dialect = self._dialect or (DIALECTS[self._prefix] if known else Dialect())
+        encoder = Encoder(self._settings, provider=endpoint.provider, dialect=dialect)
+        return encoder.encode, partial(Decoder, **self._reading)
+
+
+class Anthropic(_Client):
+    """A model behind Anthropic's Messages API. The key is `api_key`, or `ANTHROPIC_API_KEY`.
+
+    Prompt caching is on unless `cache` is false.
+    """
+
+    _default_prefix = "anthropic"
+
+    def __init__(self, model: str, *, cache: bool = True, **options: Unpack[Options]) -> None:
+        super().__init__(model, options)
+        self._cache = cache
+
+    def _own_headers(self, key: str) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+
+    def _codec(self, endpoint: Endpoint) -> Codec:
+        from lash_py.wire.anthropic import Decoder, Encoder
+
+        encoder = Encoder(self._settings, provider=endpoint.provider, cache=self._cache)
+        return encoder.encode, partial(Decoder, **self._reading)
+
+
+def resolve(model: str | Model) -> Model:
+    """Give the client for a string such as `"openai:gpt-5"`. A `Model` is returned as it is."""
+    if not isinstance(model, str):
+        if isinstance(model, type) or not isinstance(model, Model):
+            raise ConfigError(
+                "a model is a string such as 'openai:gpt-5', or an object with `name` and "
+                f"`reply`, not {type(model).__name__}"
+            )
+        return model
+    prefix, _, name = model.strip().partition(":")
+    if prefix not in SERVERS or not name.strip():
+        prefixes = ", ".join(f"{known}:" for known in SERVERS)
+        raise ConfigError(f"{model!r} names no model: put its name after one of {prefixes}")
+    if prefix == "openai":
+        return OpenAIResponses(name.strip())
+    if prefix == "anthropic":
+        return Anthropic(name.strip())
+    return OpenAIChat(name.strip(), server=prefix)
+
+
+def _seconds(name: str, value: float | None) -> float | None:
+    if value is not None and (type(value) not in (int, float) or not 0 < value < math.inf):
+        raise ConfigError(f"{name} must be a number of seconds above 0, or None, not {value!r}")
+    return value
+
+
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    # httpx2 would refuse these too, but with the value in its message.
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise ConfigError("a header's name must be one word, without a colon")
+        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+            raise ConfigError(f"the header {name!r} must be one line of ASCII text")
+    return {name.lower(): value.strip() for name, value in headers.items()}

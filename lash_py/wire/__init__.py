@@ -1,0 +1,14 @@
+"""Bytes to messages and back, for the model APIs. Nothing here does IO.
+
+`openai_chat`, `openai_responses` and `anthropic` have the same names:
+
+- `Encoder(Settings(model)).encode(request, blobs)` gives the body of a request;
+- `Decoder(status=…, headers=…)` is fed the body of the response and gives the outcome;
+- `read_parts` and `write_messages` do the same for plain data;
+- `FORMAT` names the format, and is the default `provider` of all these.
+"""
+
+from lash_py.wire._content import Blobs
+from lash_py.wire._settings import Settings
+
+__all__ = ["Blobs", "Settings"]

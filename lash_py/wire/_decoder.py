@@ -1,0 +1,229 @@
+"""What the decoders share: telling a stream from a body, the limits, and failures."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from lash_py._errors import FormatError, ProtocolError
+from lash_py._messages import AssistantMessage, Finish, Part, Usage
+from lash_py._model import Delta, ModelError, ModelErrorKind
+from lash_py.jsonio import loads
+from lash_py.wire._data import Json, as_object
+from lash_py.wire._failures import classify
+from lash_py.wire._sse import MAX_BYTES, EventParser
+
+_BOM = b"\xef\xbb\xbf"
+_EXCERPT = 300
+_UNREADABLE = FormatError, ProtocolError, RecursionError
+
+
+class BaseDecoder(ABC):
+    """Reads one HTTP response: an event stream, a JSON body or an error.
+
+    The bytes decide between a stream and a body, because servers mislabel both. The reply gets
+    `provider`, and `model` in place of the name that the server reports. With `require_finish`
+    off, a stream may end without a finish marker. No input makes a decoder raise.
+    """
+
+    _format: ClassVar[str]
+    _done_finishes: ClassVar[bool] = False  # whether `[DONE]` counts as a finish marker
+
+    def __init__(
+        self,
+        status: int = 200,
+        headers: Mapping[str, str] | None = None,
+        *,
+        provider: str = "",
+        model: str = "",
+        require_finish: bool = True,
+    ) -> None:
+        self._status = status
+        self._headers = headers or {}
+        self._provider = provider or self._format
+        self._model = model
+        self._require_finish = require_finish
+        self._body = bytearray()  # all of a body, or the start of a stream
+        self._undecided = 200 <= status < 300
+        self._parser: EventParser | None = None
+        self._deltas: list[Delta] = []
+        self._error: ModelError | None = None
+        self._started = False  # some of a reply has come
+        self._whole = False  # so has a finish marker
+        self._start()
+
+    @property
+    def failed(self) -> bool:
+        """Whether the outcome is an error whatever follows, so that reading can stop."""
+        return self._error is not None
+
+    @property
+    def finished(self) -> bool:
+        """Whether a finish marker has come, so that the reply outlives a broken connection."""
+        return self._whole
+
+    def feed(self, chunk: bytes) -> list[Delta]:
+        """Take the next bytes, split anywhere, and return the deltas that they complete."""
+        if self._error is not None:
+            return []
+        try:
+            if self._parser is None:
+                chunk = self._buffer(chunk)
+            elif not self._started and len(self._body) < _EXCERPT:
+                self._body += chunk[:_EXCERPT]
+            if self._parser is not None:
+                for name, data in self._parser.feed(chunk):
+                    if self._error is None:
+                        self._take(name, data)
+        except _UNREADABLE as error:
+            self._refuse(error)
+        deltas, self._deltas = self._deltas, []
+        return deltas
+
+    def close(self) -> AssistantMessage | ModelError:
+        """Say that the response has ended, and return its outcome."""
+        try:
+            if self._error is None:
+                if self._parser is None:
+                    self._close_body()
+                else:
+                    self._close_stream(self._parser)
+            return self._error or self._outcome()
+        except _UNREADABLE as error:
+            return self._refuse(error)
+
+    @abstractmethod
+    def _start(self) -> None:
+        """Set up the state of an empty reply."""
+
+    @abstractmethod
+    def _read_event(self, event: Json) -> None:
+        """Add one event of a stream to the reply."""
+
+    @abstractmethod
+    def _read_body(self, body: Json) -> None:
+        """Take the reply from a whole body, leaving `_started` false if it holds none."""
+
+    @abstractmethod
+    def _outcome(self) -> AssistantMessage | ModelError:
+        """Put together what has been read."""
+
+    def _reply(
+        self, parts: tuple[Part, ...], usage: Usage | None, finish: Finish, model: str
+    ) -> AssistantMessage:
+        return AssistantMessage(
+            parts, usage, finish, model=self._model or model, provider=self._provider
+        )
+
+    def _fail(self, body: Any) -> ModelError:
+        headers = {name.lower(): value for name, value in self._headers.items()}
+        self._error = classify(body, self._status, headers)
+        return self._error
+
+    def _refuse(self, error: Exception) -> ModelError:
+        cause = "JSON is nested too deep" if isinstance(error, RecursionError) else str(error)
+        self._body.clear()
+        # Damage may be an accident of the moment. A limit would be passed again.
+        return self._broken(f"cannot read the response: {cause}", retryable=_is_damage(error))
+
+    def _broken(
+        self, message: str, kind: ModelErrorKind = ModelErrorKind.SERVER, *, retryable: bool = True
+    ) -> ModelError:
+        self._error = ModelError(kind, message, retryable=retryable, status=self._status)
+        return self._error
+
+    def _buffer(self, chunk: bytes) -> bytes:
+        """Keep `chunk`. If it shows that this is a stream, return the stream so far."""
+        body = self._body
+        if self._undecided and (first := chunk.lstrip(_BOM + b" \t\r\n")[:1]):
+            self._undecided = False
+            if first not in b"{[":
+                self._parser = EventParser()
+                chunk = (bytes(body) + chunk).removeprefix(_BOM).lstrip()
+                body[:] = chunk[:_EXCERPT]
+                return chunk
+        if len(body) + len(chunk) > MAX_BYTES:
+            raise FormatError(f"the body is larger than {MAX_BYTES >> 20} MiB")
+        body += chunk
+        return b""
+
+    def _take(self, name: bytes, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            self._whole |= self._done_finishes
+            return
+        try:
+            event = _parse(data)
+        except FormatError as error:
+            if name == b"error":
+                self._fail(data.decode(errors="replace"))
+            elif not _is_damage(error) or (data.lstrip()[:1] == b"{" and self._knows(name)):
+                raise
+            return  # a keep-alive, or an unknown event
+        if name == b"error" or _is_error(event):
+            self._fail(event)
+        elif type(event) is dict:
+            if name and "type" not in event:
+                event["type"] = name.decode(errors="replace")
+            self._read_event(event)
+
+    def _knows(self, name: bytes) -> bool:
+        return not name or name.startswith((b"message", b"content_block", b"response."))
+
+    def _close_stream(self, parser: EventParser) -> None:
+        try:
+            for name, data in parser.close():
+                self._take(name, data)
+        except FormatError as error:
+            if not _is_damage(error):
+                raise
+            if not self._whole:
+                self._broken("the stream was cut inside an event", ModelErrorKind.CONNECTION)
+        if self._error is not None:
+            return
+        if not self._started:
+            self._no_reply()
+        elif self._require_finish and not self._whole:
+            self._broken("the stream ended before the reply did", ModelErrorKind.CONNECTION)
+
+    def _close_body(self) -> None:
+        raw = bytes(self._body).removeprefix(_BOM).strip()
+        if not 200 <= self._status < 300:
+            try:
+                self._fail(_parse(raw.removeprefix(b"data:")))
+            except FormatError:
+                self._fail(raw.decode(errors="replace"))
+        elif not raw:
+            self._broken("the response is empty", ModelErrorKind.CONNECTION)
+        elif _is_error(body := _parse(raw)):
+            self._fail(body)
+        else:
+            self._read_body(as_object(body))
+            if not self._started and self._error is None:
+                self._no_reply()
+
+    def _no_reply(self) -> None:
+        excerpt = self._body[:_EXCERPT].decode(errors="replace").strip()
+        self._broken(f"the response holds no {self._format} reply: {excerpt}")
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return loads(data)
+    except FormatError:
+        if data.isascii():
+            raise
+        # Servers that stream token by token can split a character.
+        return loads(data.decode(errors="replace"))
+
+
+def _is_damage(error: Exception) -> bool:
+    return str(error).startswith("not valid JSON")
+
+
+def _is_error(value: Any) -> bool:
+    if type(value) is dict:
+        if (error := value.get("error")) and (type(error) is not dict or any(error.values())):
+            return True
+        return value.get("type") == "error" or value.get("object") == "error"
+    return type(value) is list and any(type(item) is dict and _is_error(item) for item in value)

@@ -1,0 +1,150 @@
+"""Telling from a status, headers and a body why a model call failed."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from lash_py._errors import FormatError
+from lash_py._model import ModelError
+from lash_py._model import ModelErrorKind as Kind
+from lash_py.jsonio import dumps_text, loads
+from lash_py.wire._data import Json, as_count, as_object, as_text
+
+MAX_DELAY = 120.0
+"""The longest wait, in seconds, that a server can ask for."""
+
+_MAX_MESSAGE = 4000
+
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|balance|credits|funds)|billing_(error|hard_limit|not_active)"
+    r"|spend(ing)?[_ ](limit|cap)|credit balance is too low|specified (\w+ )?api usage limits"
+)
+_OVERFLOW = re.compile(
+    r"context_(length|window)_exceeded|exceed_context_size|request_too_large"
+    r"|(prompt|input) (is )?too long|maximum (context|prompt) length|max context length"
+    r"|exceed(s|ed)? (the )?(model's )?(available |maximum )?context (window|size|limit|length)"
+    r"|context (length|size|window) (has been )?exceeded|reduce the length of the messages"
+    r"|input token count.{0,40}exceeds the maximum|exceeded model token limit"
+    r"|longer than the (model's context|maximum model) length"
+)
+_BAD_KEY = re.compile(r"api_key_invalid|invalid_api_key|api key not valid|valid api key")
+
+# An error inside a stream has no status of its own, so its code stands in for one.
+_STATUS_OF_CODE = {
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
+    "resource_exhausted": 429,
+    "invalid_request_error": 400,
+    "invalid_argument": 400,
+    "invalid_prompt": 400,
+    "invalid_image": 400,
+}
+
+_DATE = re.compile(r"(\d\d?) (\w{3}) (\d{4}) (\d\d):(\d\d):(\d\d) GMT")
+_MONTHS = ("Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "Jan", "Feb")
+
+
+def classify(body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
+    """Make the error for `body`, which is parsed JSON or text. Header names are lower case."""
+    layers = list(_layers(body))
+    message = _message(layers) or (body if type(body) is str else dumps_text(body))
+    message = message.strip()[:_MAX_MESSAGE] or f"HTTP {status}"
+    codes = [
+        layer[key].lower()
+        for layer in layers
+        for key in ("code", "type", "status", "reason")
+        if type(layer.get(key)) is str
+    ]
+    effective = status if status >= 300 else _inner_status(layers, codes)
+    kind = _kind(effective, " ".join([*codes, message.lower()]))
+    retryable = kind in (Kind.RATE_LIMIT, Kind.SERVER, Kind.CONNECTION)
+    if "tool_use_failed" in codes:  # the model wrote a bad call, and may not do so again
+        kind, retryable = Kind.SERVER, True
+    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
+    delay = _delay(headers) if retryable else None
+    return ModelError(kind, message, retryable=retryable, retry_after=delay, status=status)
+
+
+def _kind(status: int, words: str) -> Kind:
+    if status == 402 or _QUOTA.search(words):
+        return Kind.QUOTA
+    if status == 429:  # before overflow: a limit on tokens per minute reads much like one
+        return Kind.RATE_LIMIT
+    if status == 413 or _OVERFLOW.search(words):
+        return Kind.OVERFLOW
+    if status in (401, 403, 407) or (status < 500 and _BAD_KEY.search(words)):
+        return Kind.AUTH
+    if status in (408, 409) or status >= 500:
+        return Kind.SERVER
+    return Kind.INVALID_REQUEST
+
+
+def _layers(value: Any, room: int = 6) -> Iterator[Json]:
+    """Yield the objects that may describe the error, outermost first."""
+    if not room:
+        return
+    if type(value) is list:
+        for item in value[:8]:
+            yield from _layers(item, room - 1)
+    elif type(value) is dict:
+        yield value
+        for key in ("error", "errors", "detail", "details", "message"):
+            yield from _layers(value.get(key), room - 1)
+        # OpenRouter passes on what the upstream provider said, as text.
+        if raw := as_text(as_object(value.get("metadata")).get("raw")):
+            try:
+                yield from _layers(loads(raw), room - 1)
+            except FormatError:
+                yield {"message": raw}
+
+
+def _message(layers: list[Json]) -> str:
+    keys = ("message", "error", "detail", "msg")
+    said = [text for layer in layers for key in keys if (text := as_text(layer.get(key)))]
+    return ": ".join(dict.fromkeys(said))
+
+
+def _inner_status(layers: list[Json], codes: list[str]) -> int:
+    for layer in layers:
+        for key in ("status_code", "code", "status"):
+            if 400 <= (number := as_count(layer.get(key)) or 0) < 600:
+                return number
+    for code in codes:
+        if code in _STATUS_OF_CODE:
+            return _STATUS_OF_CODE[code]
+        if re.fullmatch(r"[45]\d\d", code):
+            return int(code)
+    return 500
+
+
+def _delay(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
+                return min(seconds, MAX_DELAY)
+    # A date is measured against the server's own clock: there is none here.
+    then, now = _seconds(headers.get("retry-after", "")), _seconds(headers.get("date", ""))
+    if then is None or now is None:
+        return None
+    return min(max(then - now, 0.0), MAX_DELAY)
+
+
+def _seconds(date: str) -> int | None:
+    """Count the seconds to an HTTP date, in years that begin in March and so end on leap days."""
+    found = _DATE.search(date)
+    if not found or found[2] not in _MONTHS:
+        return None
+    month = _MONTHS.index(found[2])
+    day, year, hour, minute, second = map(int, found.group(1, 3, 4, 5, 6))
+    year -= month >= 10
+    days = year * 365 + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day
+    return ((days * 24 + hour) * 60 + minute) * 60 + second

@@ -1,0 +1,65 @@
+"""Server-sent events, from bytes that may be split anywhere."""
+
+from __future__ import annotations
+
+from lash_py._errors import FormatError
+
+MAX_BYTES = 64 * 1024 * 1024
+"""The size of the largest event or body."""
+
+
+class EventParser:
+    """Gives each event as its name and its data, in time linear in the input.
+
+    It works on bytes, whose lines end at CR and LF only; those of text also end at U+2028.
+    """
+
+    __slots__ = ("_after_cr", "_data", "_line", "_name", "_size")
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._after_cr = False
+        self._name = b""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        """Return the events that `chunk` completes. Raise `FormatError` for one too large."""
+        if not chunk:
+            return []
+        lines = chunk.splitlines()
+        if self._after_cr and chunk[0] == 10:
+            del lines[0]
+        last = chunk[-1]
+        self._after_cr = last == 13
+        unfinished = b"" if last in (10, 13) else lines.pop()
+        if self._line and lines:
+            lines[0] = b"".join((self._line, lines[0]))
+            self._line.clear()
+        events = []
+        for line in lines:
+            if not line:
+                if self._data:
+                    events.append((self._name, b"\n".join(self._data)))
+                    self._data.clear()
+                self._name, self._size = b"", 0
+            elif line.startswith(b"data:"):
+                self._size += len(line)
+                self._check(0)
+                self._data.append(line[6:] if line[5:6] == b" " else line[5:])
+            elif line.startswith(b"event:"):
+                self._name = line[6:].strip()
+            elif line.startswith(b"error:"):  # how older llama.cpp servers report a failure
+                events.append((b"error", line[6:].strip()))
+        if unfinished:
+            self._check(len(self._line) + len(unfinished))
+            self._line += unfinished
+        return events
+
+    def close(self) -> list[tuple[bytes, bytes]]:
+        """Return the last event, if no blank line followed it. It may be incomplete."""
+        return self.feed(b"\n\n")
+
+    def _check(self, more: int) -> None:
+        if self._size + more > MAX_BYTES:
+            raise FormatError(f"an event is larger than {MAX_BYTES >> 20} MiB")

@@ -1,0 +1,189 @@
+"""Reading a response of Anthropic's Messages API."""
+
+from __future__ import annotations
+
+from attrs import Factory, define
+
+from lash_py._errors import FormatError
+from lash_py._messages import (
+    AssistantMessage,
+    Finish,
+    Opaque,
+    Part,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+)
+from lash_py._model import Delta, DeltaKind, ModelError
+from lash_py.jsonio import loads
+from lash_py.wire._data import (
+    Json,
+    as_arguments,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    overlay,
+    pack,
+    pick,
+)
+from lash_py.wire._decoder import BaseDecoder
+
+FORMAT = "anthropic"
+
+_FINISHES = {"max_tokens": Finish.LENGTH, "refusal": Finish.REFUSAL, "pause_turn": Finish.PAUSE}
+
+# For each kind of delta: the field with its text, and the kind of block that it belongs to.
+_DELTAS = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "thinking"),
+    "input_json_delta": ("partial_json", "tool_use"),
+}
+_DELTA_KINDS = {
+    "text": DeltaKind.ANSWER,
+    "thinking": DeltaKind.THINKING,
+    "tool_use": DeltaKind.ARGUMENTS,
+}
+
+
+def read_parts(message: Json) -> tuple[Part, ...]:
+    """Give the parts of one assistant message, from a response or a request."""
+    content = message.get("content")
+    blocks = [{"type": "text", "text": content}] if type(content) is str else as_objects(content)
+    return tuple(part for block in blocks if (part := _part(block, "")))
+
+
+def _part(block: Json, streamed: str) -> Part | None:
+    match block.get("type"):
+        case "text":
+            text = as_text(block.get("text")) + streamed
+            return Text(text, extra=pack(pick(block, "citations"))) if text else None
+        case "thinking":
+            rest = {key: value for key, value in block.items() if key != "thinking"}
+            return Thinking(as_text(block.get("thinking")) + streamed, extra=pack(rest))
+        case "redacted_thinking":
+            return Thinking("", extra=pack(block))
+        case "tool_use":
+            return ToolCall(
+                as_text(block.get("name")),
+                streamed or as_arguments(block.get("input")),
+                as_text(block.get("id")),
+                extra=pack(pick(block, "caller", "toolset_name")),
+            )
+    if streamed:
+        try:
+            block = block | {"input": loads(streamed)}
+        except FormatError:
+            return None  # a server-side call that was cut off, and so never ran
+    return Opaque(pack(block)) if block else None
+
+
+@define
+class _Block:
+    start: Json
+    call_number: int
+    streamed: list[str] = Factory(list)
+
+
+class Decoder(BaseDecoder):
+    """Reads one Messages response: `feed` it the bytes, then `close` it."""
+
+    _format = FORMAT
+
+    def _start(self) -> None:
+        self._blocks: list[_Block] = []
+        self._by_index: dict[int | None, _Block] = {}
+        self._calls = 0
+        self._usage: Json = {}
+        self._reason = ""
+        self._served_by = ""
+
+    def _read_body(self, body: Json) -> None:
+        if type(body.get("content")) is list:
+            self._read_message(body)
+
+    def _read_event(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._read_delta(as_count(event.get("index")), as_object(event.get("delta")))
+            case "content_block_start":
+                self._open(as_count(event.get("index")), as_object(event.get("content_block")))
+            case "message_start":
+                self._read_message(as_object(event.get("message")))
+            case "message_delta":
+                overlay(self._usage, as_object(event.get("usage")))
+                if reason := as_text(as_object(event.get("delta")).get("stop_reason")):
+                    self._reason, self._whole = reason, True
+            case "message_stop":
+                self._whole = True
+
+    def _read_message(self, message: Json) -> None:
+        self._started = True
+        self._served_by = as_text(message.get("model"))
+        self._reason = as_text(message.get("stop_reason"))
+        overlay(self._usage, as_object(message.get("usage")))
+        for index, block in enumerate(as_objects(message.get("content"))):
+            self._open(index, block)
+
+    def _open(self, index: int | None, start: Json) -> _Block:
+        self._started = True
+        is_call = start.get("type") == "tool_use"
+        block = _Block(start, self._calls if is_call else 0)
+        self._calls += is_call
+        self._blocks.append(block)
+        self._by_index[index] = self._by_index[None] = block
+        if start.get("type") == "text" and (text := as_text(start.get("text"))):
+            self._deltas.append(Delta(text))
+        return block
+
+    def _read_delta(self, index: int | None, delta: Json) -> None:
+        kind = as_text(delta.get("type"))
+        block = self._by_index.get(index)
+        if kind in _DELTAS:
+            field, owner = _DELTAS[kind]
+            block = block or self._open(index, {"type": owner})
+            if text := as_text(delta.get(field)):
+                block.streamed.append(text)
+                if block.start.get("type") == owner:
+                    shown = _DELTA_KINDS[owner]
+                    self._deltas.append(Delta(text, kind=shown, index=block.call_number))
+        elif block is None:
+            return
+        elif kind == "citations_delta":
+            if type(block.start.get("citations")) is not list:
+                block.start["citations"] = []
+            block.start["citations"].append(delta.get("citation"))
+        elif kind in ("signature_delta", "compaction_delta"):
+            block.start |= pick(delta, "signature", "content", "encrypted_content")
+
+    def _outcome(self) -> AssistantMessage | ModelError:
+        if self._reason == "model_context_window_exceeded":
+            return self._fail({"message": f"the reply ended with {self._reason}"})
+        parts = [_part(block.start, "".join(block.streamed)) for block in self._blocks]
+        finish = _FINISHES.get(self._reason, Finish.STOP)
+        return self._reply(tuple(filter(None, parts)), _usage(self._usage), finish, self._served_by)
+
+
+def _usage(data: Json) -> Usage | None:
+    if as_count(data.get("input_tokens")) is None and as_count(data.get("output_tokens")) is None:
+        return None
+    # The top level leaves out compactions, advisors and attempts that another model took over.
+    own, others = Usage(), Usage()
+    for iteration in as_objects(data.get("iterations")):
+        if iteration.get("type") in ("message", "fallback_message"):
+            own += _tokens(iteration)
+        else:
+            others += _tokens(iteration)
+    return max(_tokens(data), own, key=lambda usage: usage.total_tokens) + others
+
+
+def _tokens(data: Json) -> Usage:
+    fresh, cached, stored, written = (
+        as_count(data.get(f"{name}_tokens")) or 0
+        for name in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    thinking = as_count(as_object(data.get("output_tokens_details")).get("thinking_tokens"))
+    return Usage(
+        fresh + cached + stored, written, cached_tokens=cached, reasoning_tokens=thinking or 0
+    )

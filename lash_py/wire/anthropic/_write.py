@@ -1,0 +1,154 @@
+"""Writing a request of Anthropic's Messages API."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from lash_py._messages import (
+    AssistantMessage,
+    Attachment,
+    Message,
+    Notice,
+    Opaque,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from lash_py._model import ModelRequest, Purpose
+from lash_py._spec import ToolSpec
+from lash_py.wire import _content as content
+from lash_py.wire._content import Blobs, File, Piece
+from lash_py.wire._data import Json, as_count, as_object, as_text, unpack
+from lash_py.wire._encoder import BaseEncoder, Round, Writer
+from lash_py.wire._settings import Settings
+from lash_py.wire.anthropic._read import FORMAT
+
+_MAX_TOKENS = 16384
+_ACCEPTED = content.IMAGES | {content.PDF}
+_THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+
+
+def write_messages(
+    messages: Iterable[Message], blobs: Blobs | None = None, *, provider: str = FORMAT
+) -> list[Json]:
+    """Give a request's `messages` as plain data."""
+    return _Writer(provider).write_all(messages, blobs)
+
+
+class Encoder(BaseEncoder):
+    """Writes Messages requests. With `cache`, the instructions and the history are cached."""
+
+    _format = FORMAT
+
+    def __init__(self, settings: Settings, *, provider: str = "", cache: bool = True) -> None:
+        super().__init__(settings, provider=provider)
+        self._cache = {"cache_control": {"type": "ephemeral"}} if cache else {}
+        if given := settings.extra_body.get("cache_control"):  # all marks need the same lifetime
+            self._cache = {"cache_control": given}
+
+    def _writer(self, inherited: int) -> Writer:
+        return _Writer(self._provider, inherited)
+
+    def _inherited(self, request: ModelRequest) -> int:
+        # A signature covers all that precedes it, and only a turn has the same instructions.
+        return request.inherited if request.purpose is Purpose.TURN else len(request.messages)
+
+    def _opening(self, request: ModelRequest) -> list[Json]:
+        if request.messages and not isinstance(request.messages[0], AssistantMessage):
+            return []
+        return write_messages([Notice(content.OPENING)])
+
+    def _fields(self, request: ModelRequest) -> Json:
+        settings, text = self._settings, request.instructions
+        budget = as_count(as_object(settings.extra_body.get("thinking")).get("budget_tokens"))
+        effort = settings.reasoning_effort
+        return {
+            "max_tokens": settings.max_tokens or _MAX_TOKENS + (budget or 0),
+            "output_config": {"effort": effort} if effort else None,
+            # The mark at the top moves with the history; this one serves other sessions too.
+            "system": [_block(text) | self._cache] if text.strip() else None,
+            **self._cache,
+        }
+
+    def _tool(self, tool: ToolSpec, schema: Json) -> Json:
+        return {"name": tool.name, "description": tool.description, "input_schema": schema}
+
+    def _tool_choice(self, choice: str) -> Json:
+        kind = {"auto": "auto", "required": "any", "none": "none"}.get(choice)
+        return {"type": kind} if kind else {"type": "tool", "name": choice}
+
+
+class _Writer(Writer):
+    usable_id = re.compile(r"[A-Za-z0-9_-]+")
+
+    def _write(self, round: Round, blobs: Blobs) -> list[Json]:
+        said = self._reply(round.reply, round) if round.reply else []
+        heard = [self._result(result, blobs) for result in round.results]
+        for prompt in round.prompts:
+            heard += _blocks(prompt, blobs) or [_block(content.EMPTY)]
+        turns = ("assistant", said), ("user", heard)
+        return [{"role": role, "content": blocks} for role, blocks in turns if blocks]
+
+    def _reply(self, reply: AssistantMessage, round: Round) -> list[Json]:
+        own = reply.provider == self.provider
+        blocks: list[Json] = []
+        for part in reply.parts:
+            match part:
+                case Text() if part.text.strip():
+                    blocks.append(_block(part.text) | (unpack(part.extra) if own else {}))
+                case Attachment():
+                    blocks.append(_block(content.unreadable(part)))
+                case ToolCall():
+                    block = {
+                        "type": "tool_use",
+                        "id": self._call_id(part, reply, round),
+                        "name": content.call_name(part),
+                        "input": content.call_input(part),
+                    }
+                    blocks.append(block | unpack(part.extra) if own else block)
+                case Thinking() if own and part.extra and round.start >= self.inherited:
+                    block = unpack(part.extra)
+                    if block.get("type") != "redacted_thinking":
+                        block |= {"type": "thinking", "thinking": part.text}
+                    blocks.append(block)
+                case Opaque() if own:
+                    blocks.append(unpack(part.data))
+        if round.prompts and not round.results:
+            # The turn was left, so the server-side calls that it had begun get no result.
+            done = {as_text(block.get("tool_use_id")) for block in blocks}
+            blocks = [
+                block
+                for block in blocks
+                if block.get("type") not in _SERVER_CALLS or as_text(block.get("id")) in done
+            ]
+        while blocks and blocks[-1].get("type") in _THINKING:  # a reply may not end in thinking
+            del blocks[-1]
+        return blocks
+
+    def _result(self, result: ToolResult, blobs: Blobs) -> Json:
+        block: Json = {"type": "tool_result", "tool_use_id": self._result_id(result)}
+        blocks = _blocks(result, blobs)
+        if blocks:
+            block["content"] = result.content if isinstance(result.content, str) else blocks
+        if result.error is not None:
+            block.setdefault("content", str(result.error))  # an error may not be empty
+            block["is_error"] = True
+        return block
+
+
+def _blocks(message: UserMessage | ToolResult | Notice, blobs: Blobs) -> list[Json]:
+    pieces = content.pieces(message, blobs, FORMAT, _ACCEPTED)
+    return [_block(piece) for piece in pieces if not isinstance(piece, str) or piece.strip()]
+
+
+def _block(piece: Piece) -> Json:
+    if isinstance(piece, str):
+        return {"type": "text", "text": piece}
+    if not isinstance(piece, File):
+        return piece
+    source = {"type": "base64", "media_type": piece.media_type, "data": piece.data}
+    return {"type": "document" if piece.media_type == content.PDF else "image", "source": source}

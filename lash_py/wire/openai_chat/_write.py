@@ -1,0 +1,196 @@
+"""Writing a Chat Completions request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from lash_py._messages import (
+    AssistantMessage,
+    Attachment,
+    Message,
+    Notice,
+    Opaque,
+    Text,
+    Thinking,
+    ToolCall,
+)
+from lash_py._model import ModelRequest
+from lash_py._spec import ToolSpec
+from lash_py.wire import _content as content
+from lash_py.wire._content import Blobs, File, Piece
+from lash_py.wire._data import Json, as_text, pick, unpack
+from lash_py.wire._encoder import BaseEncoder, Round, Writer
+from lash_py.wire._settings import Settings
+from lash_py.wire.openai_chat._dialects import DIALECTS, Dialect
+from lash_py.wire.openai_chat._read import FORMAT
+
+_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_ACCEPTED = content.IMAGES | {content.PDF, *_AUDIO}
+_ANY_ID = re.compile(r"[!-~]+")
+_OPENAI_ID = re.compile(r"[!-~]{1,40}")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+
+def write_messages(
+    messages: Iterable[Message], blobs: Blobs | None = None, *, provider: str = FORMAT
+) -> list[Json]:
+    """Give a request's `messages` as plain data, without the system message."""
+    return _Writer(provider, DIALECTS[FORMAT]).write_all(messages, blobs)
+
+
+class Encoder(BaseEncoder):
+    """Writes Chat Completions requests, in OpenAI's `dialect` unless given another."""
+
+    _format = FORMAT
+
+    def __init__(
+        self, settings: Settings, *, provider: str = "", dialect: Dialect = DIALECTS[FORMAT]
+    ) -> None:
+        super().__init__(settings, provider=provider)
+        self._dialect = dialect
+        self._cache_key = (self._cache_key, dialect)
+
+    def _writer(self, inherited: int) -> Writer:
+        return _Writer(self._provider, self._dialect)
+
+    def _opening(self, request: ModelRequest) -> list[Json]:
+        return [{"role": "system", "content": request.instructions}] if request.instructions else []
+
+    def _fields(self, request: ModelRequest) -> Json:
+        return {
+            "stream_options": {"include_usage": True} if self._dialect.include_usage else None,
+            self._dialect.max_tokens_field: self._settings.max_tokens,
+            "reasoning_effort": self._settings.reasoning_effort,
+        }
+
+    def _tool(self, tool: ToolSpec, schema: Json) -> Json:
+        function = {"name": tool.name, "description": tool.description, "parameters": schema}
+        return {"type": "function", "function": function}
+
+    def _tool_choice(self, choice: str) -> str | Json:
+        if choice in ("auto", "required", "none"):
+            return choice
+        return {"type": "function", "function": {"name": choice}}
+
+
+class _Writer(Writer):
+    ids_may_recur = True
+
+    def __init__(self, provider: str, dialect: Dialect) -> None:
+        super().__init__(provider)
+        self._dialect = dialect
+        self.usable_id = _OPENAI_ID if provider == FORMAT else _ANY_ID
+        if dialect.short_ids:
+            self.usable_id = _SHORT_ID
+
+    def _derive_id(self, digest: str) -> str:
+        return digest[:9] if self._dialect.short_ids else super()._derive_id(digest)
+
+    def _write(self, round: Round, blobs: Blobs) -> list[Json]:
+        out = self._reply(round.reply, round) if round.reply else []
+        unanswered = dict.fromkeys(
+            as_text(call.get("id"))
+            for reply in out
+            for call in reply.get("tool_calls", ())
+            if call.get("type") != "function"
+        )
+        files: list[Piece] = []
+        for result in round.results:
+            id = self._result_id(result)
+            unanswered.pop(id, None)
+            pieces = list(content.pieces(result, blobs, FORMAT, _ACCEPTED))
+            texts = [piece for piece in pieces if isinstance(piece, str)]
+            if len(texts) < len(pieces):  # a tool message holds only text
+                texts.append(content.FILES_FOLLOW)
+                files.append(content.notice_text(Notice(content.FILES_OF.format(id=id))))
+                files += [piece for piece in pieces if not isinstance(piece, str)]
+            out.append(_tool_message(id, content.flagged(result, "\n".join(texts))))
+        out += [_tool_message(id, content.NOT_RUN) for id in unanswered]
+        prompts = [files] if files else []
+        prompts += [list(content.pieces(p, blobs, FORMAT, _ACCEPTED)) for p in round.prompts]
+        if prompts and out and out[-1]["role"] == "tool" and self._dialect.reply_after_results:
+            out.append({"role": "assistant", "content": content.ACKNOWLEDGED})
+        return out + [{"role": "user", "content": _user_content(pieces)} for pieces in prompts]
+
+    def _reply(self, reply: AssistantMessage, round: Round) -> list[Json]:
+        own = reply.provider == self.provider
+        message: Json = {"role": "assistant"}
+        texts, calls = [], []
+        thoughts: list[Json] = []
+        blocks: list[Json] = []
+        for part in reply.parts:
+            match part:
+                case Text():
+                    texts.append(part.text)
+                case Attachment():
+                    texts.append(content.unreadable(part))
+                case ToolCall():
+                    function = {
+                        "name": content.call_name(part),
+                        "arguments": content.call_arguments(part),
+                    }
+                    id = self._call_id(part, reply, round)
+                    call = {"id": id, "type": "function", "function": function}
+                    calls.append(call | unpack(part.extra) if own else call)
+                case Thinking() if own:
+                    thoughts += _add_thinking(message, part)
+                case Opaque() if own:
+                    if list(data := unpack(part.data)) == ["content"]:
+                        blocks.append(data["content"])
+                    elif "id" in data:
+                        calls.append(data)
+        text = "".join(texts)
+        if not (calls or blocks or text.strip()):
+            # Servers refuse an empty reply. Without one, a prompt might follow a result.
+            if not self._dialect.reply_after_results:
+                return []
+            text = content.EMPTY
+        message["content"] = text if text.strip() else None
+        if thoughts or blocks:
+            message["content"] = [*thoughts, *([_block(text)] if text else []), *blocks]
+        if calls:
+            message["tool_calls"] = calls
+            if signature := self._dialect.placeholder_signature:
+                calls[0].setdefault("extra_content", {"google": {"thought_signature": signature}})
+        if self._dialect.empty_reasoning:
+            message.setdefault("reasoning_content", "")
+        return [message]
+
+
+def _add_thinking(message: Json, thinking: Thinking) -> list[Json]:
+    """Put thinking back in the fields that it came in. Return it if that was the content."""
+    extra = unpack(thinking.extra)
+    message |= pick(extra, "reasoning_details", "extra_content")
+    fields = extra.get("fields", ())
+    for name in ("reasoning_content", "reasoning"):
+        if name in fields:
+            message[name] = message.get(name, "") + thinking.text
+    if "content" in fields:
+        return [{"type": "thinking", "thinking": [_block(thinking.text)]}]
+    return []
+
+
+def _tool_message(id: str, text: str) -> Json:
+    return {"role": "tool", "tool_call_id": id, "content": text}
+
+
+def _user_content(pieces: list[Piece]) -> str | list[Json]:
+    match pieces:
+        case []:
+            return content.EMPTY
+        case [str(text)]:
+            return text
+    return [_block(piece) for piece in pieces]
+
+
+def _block(piece: Piece) -> Json:
+    if isinstance(piece, str):
+        return {"type": "text", "text": piece}
+    if not isinstance(piece, File):
+        return piece
+    if piece.media_type == content.PDF:
+        return {"type": "file", "file": {"filename": piece.name, "file_data": piece.url}}
+    if audio := _AUDIO.get(piece.media_type):
+        return {"type": "input_audio", "input_audio": {"data": piece.data, "format": audio}}
+    return {"type": "image_url", "image_url": {"url": piece.url}}
