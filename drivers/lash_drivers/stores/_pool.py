@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -16,8 +17,7 @@ C = TypeVar("C", bound=Connection)
 
 
 class _Slot(Generic[C]):
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self) -> None:
         self.lock = threading.Lock()
         self.connection: C | None = None
 
@@ -30,14 +30,13 @@ class _Slot(Generic[C]):
 class Pool(ForkAware, Generic[C]):
     """Lends connections to one thread at a time.
 
-    `connect` is given the number of the slot to fill. After a failure, `recover` makes the
-    connection fit for the next user, or says that it cannot.
+    After a failure, `recover` makes the connection fit for the next user, or says that it cannot.
     """
 
     def __init__(
         self,
         name: str,
-        connect: Callable[[int], C],
+        connect: Callable[[], C],
         recover: Callable[[C], bool],
         *,
         size: int,
@@ -47,7 +46,7 @@ class Pool(ForkAware, Generic[C]):
         self._connect = connect
         self._recover = recover
         self._timeout = timeout
-        self._slots = [_Slot[C](number) for number in range(size)]
+        self._slots = [_Slot[C]() for _ in range(size)]
         self._in_turn = itertools.cycle(self._slots)
         self._closed = False
         self.watch_forks()
@@ -55,24 +54,24 @@ class Pool(ForkAware, Generic[C]):
     def run(self, work: Callable[[C], T]) -> T:
         """Call `work` with a connection."""
         for slot in self._slots:
-            if slot.lock.acquire(False):
+            if not slot.lock.locked():
                 break
         else:
             slot = next(self._in_turn)
-            if not slot.lock.acquire(timeout=self._timeout):
-                raise Unavailable(f"{self._name} was busy for {self._timeout:g} seconds")
-        try:
+        deadline = time.monotonic() + self._timeout
+        with slot.lock:  # not a timed acquire, after which a Ctrl-C could leave it locked for good
             if self._closed:
                 raise StoreError(f"{self._name} is closed")
+            if time.monotonic() > deadline:
+                raise Unavailable(f"{self._name} was busy for {self._timeout:g} seconds")
             if slot.connection is None:
-                slot.connection = self._connect(slot.number)
-            return work(slot.connection)
-        except BaseException:
-            if slot.connection is not None and not self._recover(slot.connection):
-                slot.empty()
-            raise
-        finally:
-            slot.lock.release()
+                slot.connection = self._connect()
+            try:
+                return work(slot.connection)
+            except BaseException:
+                if not self._recover(slot.connection):
+                    slot.empty()
+                raise
 
     def close(self) -> None:
         """Wait for the connections in use, and close them all."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from lash_drivers._extras import needs_extra
 from lash_drivers.stores._sql import SqlStore
 from lash_py import ConfigError
 
+if TYPE_CHECKING:
+    from lash_drivers.stores._postgres_leases import Hold  # noqa: F401 (named in a base class)
 
-class PostgresStore(SqlStore[tuple[int, int]]):
+
+class PostgresStore(SqlStore["Hold"]):
     """A `Store` in a PostgreSQL database, for workers on any number of machines.
 
     It needs the `postgres` extra, and keeps its `lash_*` tables in the connection's schema.

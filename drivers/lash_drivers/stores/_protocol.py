@@ -119,7 +119,7 @@ class Saved:
 
 @frozen
 class Letter:
-    """An event that waits in a session's inbox. Numbers rise and are never used twice."""
+    """An event that waits in a session's inbox. Within the session, numbers only rise."""
 
     number: int
     event: bytes
@@ -130,7 +130,8 @@ class Store(Protocol):
     """Durable sessions. Every method blocks, is safe from any thread, and fails as `StoreError`.
 
     A method that is given the id of no session raises `SessionNotFound`, unless it says otherwise.
-    Any text may be in an id or a value, NUL and lone surrogates included.
+    Any text may be in an id or a value, NUL and lone surrogates included. Ids are ordered as
+    Python orders text, and a session's may be up to 1,024 bytes of UTF-8.
     """
 
     @property
@@ -144,7 +145,10 @@ class Store(Protocol):
     def create(
         self, session_id: str, nonce: str, metadata: Mapping[str, Any], first: Commit
     ) -> None:
-        """Make a session from a commit with row 0 and a checkpoint, or raise `SessionExists`."""
+        """Make a session from a commit with row 0 and a checkpoint, or raise `SessionExists`.
+
+        Nobody holds it yet. It is idle unless the commit has a status.
+        """
 
     def delete(self, session_id: str) -> None:
         """Remove a session and all that is only its own, or raise `SessionBusy` if it is held."""
@@ -153,7 +157,10 @@ class Store(Protocol):
         """Become the session's one writer, or raise `SessionBusy`. A dead holder is no obstacle."""
 
     def commit(self, lease: Lease, commit: Commit) -> None:
-        """Write atomically and durably, or raise `SessionBusy` if the lease is no longer good."""
+        """Write atomically and durably, or raise `SessionBusy` if the lease is no longer good.
+
+        Rows that are not numbered on from the head are refused with `StoreError`.
+        """
 
     def release(self, lease: Lease) -> None:
         """Give up a lease. One that is already lost or released is no error."""

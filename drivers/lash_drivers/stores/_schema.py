@@ -77,8 +77,8 @@ _FIRST = Migration(
         """CREATE TABLE lash_workers (
             id TEXT PRIMARY KEY, seen_at TIMESTAMPTZ NOT NULL, lease INTERVAL NOT NULL)""",
         """CREATE TABLE lash_receipts (
-            worker TEXT, slot INTEGER, number BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL,
-            PRIMARY KEY (worker, slot))""",
+            worker TEXT, lane BIGINT, number BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL,
+            PRIMARY KEY (worker, lane))""",
     ),
 )
 

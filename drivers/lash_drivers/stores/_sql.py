@@ -6,6 +6,8 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Generic, Self
 
+from attrs import define
+
 from lash_drivers.stores import _reads, _rules, _writes
 from lash_drivers.stores._database import Connection, Database, Holds, HoldT
 from lash_drivers.stores._group import GroupCommit, Job
@@ -15,15 +17,38 @@ from lash_py import Goal, Question, StoreError, Task, jsonio
 _SCAN = 500
 
 
+@define
+class _Held(Generic[HoldT]):
+    """What is behind a lease. `head` is the last row that its writer knows of."""
+
+    key: int
+    hold: HoldT
+    head: int
+
+
 class Write(Job, Generic[HoldT]):
     """A commit on its way to the database."""
 
-    def __init__(self, session_id: str, key: int, hold: HoldT, commit: Commit) -> None:
+    def __init__(self, session_id: str, held: _Held[HoldT], commit: Commit) -> None:
         self.session_id = session_id
-        self.key = key
-        self.hold = hold
+        self.key = held.key
+        self.hold = held.hold
+        self.head = held.head
         self.commit = commit
-        self.rows = _writes.placed(key, commit.rows)
+        self.rows = _writes.placed(held.key, commit.rows)
+
+    def is_one_row(self) -> bool:
+        """Whether it adds one row to the journal and changes nothing else."""
+        commit = self.commit
+        return (
+            len(self.rows) == 1
+            and commit.checkpoint is None
+            and commit.status is None
+            and commit.goals is None
+            and commit.questions is None
+            and commit.taken is None
+            and not (commit.tasks or commit.blobs)
+        )
 
 
 class SqlStore(Generic[HoldT]):
@@ -38,7 +63,7 @@ class SqlStore(Generic[HoldT]):
         self._database = database
         self._holds = holds
         self._read_only = read_only
-        self._leases: dict[str, tuple[int, HoldT]] = {}
+        self._leases: dict[str, _Held[HoldT]] = {}
         self._group = GroupCommit(self._write_batch)
 
     def __repr__(self) -> str:
@@ -85,7 +110,7 @@ class SqlStore(Generic[HoldT]):
             self._holds.give_up(hold)
             raise
         token = os.urandom(12).hex()
-        self._leases[token] = key, hold
+        self._leases[token] = _Held(key, hold, head)
         return Lease(session_id=session_id, nonce=nonce, token=token, head=head, has_mail=mail)
 
     def commit(self, lease: Lease, commit: Commit) -> None:
@@ -93,12 +118,14 @@ class SqlStore(Generic[HoldT]):
         held = self._leases.get(lease.token)
         if held is None:
             raise _rules.lost(lease.session_id)
-        self._group.submit(Write(lease.session_id, *held, commit))
+        self._group.submit(Write(lease.session_id, held, commit))
+        if commit.rows:
+            held.head = commit.rows[-1].index
 
     def release(self, lease: Lease) -> None:
         """Give up a lease, if it is still good."""
         if held := self._leases.pop(lease.token, None):
-            self._holds.give_up(held[1])
+            self._holds.give_up(held.hold)
 
     def info(self, session_id: str) -> SessionInfo | None:
         """Describe a session, or give None if there is none."""
@@ -223,6 +250,8 @@ class SqlStore(Generic[HoldT]):
                 return _rules.lost(write.session_id)
             if write.doubtful and commit.rows and commit.rows[-1].index == heads[key]:
                 return None
+            if not commit.rows and write.head != heads[key]:
+                return _rules.lost(write.session_id)  # its checkpoint would be of an earlier row
             try:
                 _rules.check_rows(write.session_id, commit.rows, heads[key] + 1)
             except StoreError as refusal:

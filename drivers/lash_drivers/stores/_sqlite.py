@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lash_drivers.stores import _sqlite_file
 from lash_drivers.stores._database import Connection, Unavailable
 from lash_drivers.stores._file_locks import FileLock, FileLocks
 from lash_drivers.stores._pool import Pool
-from lash_drivers.stores._sql import SqlStore
+from lash_drivers.stores._sql import SqlStore, Write
 from lash_py import ConfigError, StoreError
 
 T = TypeVar("T")
 
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
+_APPEND = """INSERT INTO lash_journal SELECT ?1, ?2, ?3, ?4
+    WHERE EXISTS (SELECT 1 FROM lash_journal WHERE place = ?1 - 1) ON CONFLICT DO NOTHING"""
 _READERS = 4
 _LOG_BYTES = 16 << 20  # what the log shrinks back to after a very large commit
 
@@ -56,8 +58,17 @@ class SqliteStore(SqlStore[FileLock]):
         except (OSError, sqlite3.Error) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise StoreError(f"cannot open the store {real}: {cause}") from error
-        database = _Sqlite(real, level, timeout, read_only=read_only)
-        super().__init__(real, database, FileLocks(real + "-lock", mode), read_only=read_only)
+        self._sqlite = _Sqlite(real, level, timeout, read_only=read_only)
+        super().__init__(real, self._sqlite, FileLocks(real + "-lock", mode), read_only=read_only)
+
+    def _write_batch(self, batch: Sequence[Write[FileLock]]) -> Sequence[StoreError | None]:
+        # Most commits are one row, alone: one statement checks its place and writes it.
+        write = batch[0]
+        if len(batch) == 1 and write.is_one_row() and write.hold.is_good():
+            appended = self._sqlite.run(lambda db: db.execute(_APPEND, write.rows[0]).rowcount)
+            if appended:
+                return [None]
+        return super()._write_batch(batch)
 
 
 class _Sqlite:
@@ -66,14 +77,14 @@ class _Sqlite:
     for_update = ""  # a write transaction has the whole file
 
     def __init__(self, path: str, synchronous: str, timeout: float, *, read_only: bool) -> None:
-        def reader(_slot: int) -> sqlite3.Connection:
+        def reader() -> sqlite3.Connection:
             access = _sqlite_file.reading_access(path) if read_only else "mode=rw"
             db = _sqlite_file.connect(path, access, timeout)
             db.execute("PRAGMA query_only = ON")
             db.execute("PRAGMA fullfsync = ON")  # whichever closes last folds the log in
             return db
 
-        def writer(_slot: int) -> sqlite3.Connection:
+        def writer() -> sqlite3.Connection:
             db = _sqlite_file.connect(path, "mode=rw", timeout)
             db.execute(f"PRAGMA synchronous = {synchronous}")
             db.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
@@ -92,8 +103,12 @@ class _Sqlite:
             raise StoreError(f"cannot read {self._path}: {error}") from error
 
     def write(self, work: Callable[[Connection], T]) -> T:
+        return self.run(_within("BEGIN IMMEDIATE", work))
+
+    def run(self, work: Callable[[Connection], T]) -> T:
+        """Write with each statement as a transaction of its own."""
         try:
-            return self._writer.run(_within("BEGIN IMMEDIATE", work))
+            return self._writer.run(work)
         except (sqlite3.Error, OverflowError) as error:
             busy = isinstance(error, sqlite3.Error) and _sqlite_file.is_busy(error)
             kind = Unavailable if busy else StoreError

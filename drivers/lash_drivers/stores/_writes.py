@@ -19,8 +19,8 @@ Placed: TypeAlias = tuple[int, int, bytes, bytes]
 
 def placed(key: int, rows: Sequence[Row]) -> list[Placed]:
     """Encode rows, which is best done before a transaction starts."""
-    if rows and rows[-1].index >= SPAN:
-        raise StoreError(f"a session holds at most {SPAN} rows")
+    if rows and not 0 <= rows[-1].index < SPAN:
+        raise StoreError(f"a session's rows are numbered from 0 to {SPAN - 1}")
     return [(key * SPAN + row.index, row.steps, row.records, row.entry) for row in rows]
 
 

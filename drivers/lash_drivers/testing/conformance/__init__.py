@@ -1,0 +1,1 @@
+"""Suites of pytest tests to run against your own implementation of a protocol."""
