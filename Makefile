@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: test lint format
+.PHONY: test test-services lint format
 
 $(VENV)/.installed: pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
@@ -11,6 +11,9 @@ $(VENV)/.installed: pyproject.toml
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n auto
+
+test-services: $(VENV)/.installed
+	$(BIN)/pytest -q -m services
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check
