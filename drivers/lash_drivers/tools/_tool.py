@@ -91,7 +91,7 @@ class Tool(Generic[P, R]):
             raise ConfigError(f"a tool is a function or a ToolProvider, not {fn!r}{hint}")
         update_wrapper(self, fn, updated=())
         base = next((each for each in layers(fn) if isinstance(each, Tool)), None)
-        name = options.get("name", base.manifest.name if base else _name_of(fn))
+        name = options["name"] if "name" in options else base.name if base else _name_of(fn)
         self._needs_instance: bool = _is_method(fn)
         function: Any = fn.__func__ if isinstance(fn, classmethod | staticmethod) else fn
         unfilled = self._needs_instance or isinstance(fn, classmethod)
