@@ -56,9 +56,6 @@ def _problems(errors: Iterable[Any]) -> Iterator[Problem]:
                 yield (*path, kind.property), MISSING
             case "additionalProperties" | "unevaluatedProperties":
                 yield from (((*path, name), unknown_field(())) for name in kind.unexpected)
-            case "falseSchema" if error.schema_path[-1:] == ["additionalProperties"]:
-                # With no `properties` beside it, only the first name's value is reported.
-                yield path, "takes no names; send {}"
             case "type":
                 yield path, f"expected {' or '.join(kind.types)}, got {show(error.instance)}"
             case "enum":
