@@ -72,6 +72,7 @@ class Pair(NamedTuple):
 
 class Tagged(msgspec.Struct, tag=True, rename="camel"):
     first_name: str
+    age: int | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass
@@ -81,6 +82,19 @@ class Box(Generic[T]):
 
 @dataclass
 class DateBox(Box[dt.date]):
+    pass
+
+
+@dataclass
+class Shelf(Box[list[T]], Generic[T]):
+    box: Box[T]
+
+
+class Page(TypedDict, Generic[T]):
+    first: T
+
+
+class Days(Page[dt.date]):
     pass
 
 
@@ -158,6 +172,12 @@ GOOD = [
     (Tagged, {"type": "Tagged", "firstName": "A"}, Tagged("A")),
     (Box[Box[Colour]], {"item": {"item": "red"}}, Box(Box(Colour.RED))),
     (DateBox, {"item": "2025-01-31"}, DateBox(DAY)),
+    (Days, {"first": "2025-01-31"}, {"first": DAY}),
+    (
+        Shelf[Shelf[int]],
+        {"item": [], "box": {"item": {"item": [1], "box": {"item": 2}}}},
+        Shelf([], Box(Shelf([1], Box(2)))),
+    ),
     (Tree, {"children": [{"children": []}]}, Tree([Tree([])])),
     (Point | Account, {"number": 1}, Account(1)),
     (Sum | Product, {"op": "*", "terms": [{"op": "+", "terms": []}]}, Product("*", [Sum("+", [])])),
@@ -170,6 +190,7 @@ GOOD = [
     (Annotated[float, annotated_types.MultipleOf(0.1)], 0.3, 0.3),
     (Annotated[int | None, annotated_types.Gt(0)], None, None),
     (Small, 9, 9),
+    (pydantic.JsonValue, [{"a": 1}], [{"a": 1}]),
 ]
 BAD = [
     *((int, value, "v: expected an integer") for value in ("1", 1.9, True, None, 1e300)),

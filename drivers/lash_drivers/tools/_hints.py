@@ -146,7 +146,8 @@ class Shaper:
         if origin is Annotated:
             return self._annotated(args[0], args[1:], scope)
         if origin is Union or origin is UnionType:
-            return shapes.union([self.shape(member, scope) for member in args])
+            members = [each for each in args if each is not msgspec.UnsetType]
+            return shapes.union([self.shape(each, scope) for each in members])
         if origin is Literal:
             return _choice(args)
         if getattr(origin, "_name", None) in _QUALIFIERS and args:
@@ -162,8 +163,11 @@ class Shaper:
         if hasattr(hint, "__supertype__"):
             return self.shape(hint.__supertype__, scope)
         if type(origin).__name__ == "TypeAliasType":
+            if any(map(is_pydantic, getattr(origin.__value__, "__metadata__", ()))):
+                return pydantic_shape(hint, self._definitions, lenient=self._lenient)
             inner = Scope(origin, _bind(origin.__type_params__, args, scope))
-            return self._named(origin.__name__, hint, lambda: self._shape(origin.__value__, inner))
+            make = partial(self._shape, origin.__value__, inner)
+            return self._named(origin.__name__, _identity(hint, scope), make)
         if origin in _ARRAYS:
             return shapes.array(self.shape(args[0] if args else Any, scope), _ARRAYS[origin])
         if origin in _MAPPINGS:
@@ -183,7 +187,8 @@ class Shaper:
             if issubclass(origin, PurePath):
                 return shapes.formatted({}, "a path", origin)
             if is_record(origin):
-                return self._named(origin.__name__, hint, lambda: self._record(origin, args, scope))
+                make = partial(self._record, origin, args, scope)
+                return self._named(origin.__name__, _identity(hint, scope), make)
         raise Unsupported(
             f"JSON cannot give a {getattr(origin, '__name__', hint)!s}; use plain types, "
             "containers, enums, dataclasses, attrs classes, TypedDicts or pydantic models"
@@ -225,15 +230,11 @@ class Shaper:
         )
 
     def _record(self, cls: type, args: tuple[Any, ...], outer: Scope) -> Shape:
-        bindings = _bind(getattr(cls, "__parameters__", ()), args, outer)
-        for base in cls.__mro__:
-            for generic in vars(base).get("__orig_bases__", ()):
-                variables = getattr(get_origin(generic), "__parameters__", ())
-                bindings |= _bind(variables, get_args(generic), Scope(base, dict(bindings)))
+        scopes = _scopes(cls, args, outer)
         description, texts = parse_docstring(own_docstring(cls))
         fields = []
         for each in declared_fields(cls):
-            scope = Scope(each.owner, bindings)
+            scope = scopes.get(each.owner) or Scope(each.owner)
             try:
                 shape = self.field(each.hint, scope, texts.get(each.name, ""), each.default)
             except Unsupported as error:
@@ -253,6 +254,23 @@ def _untagged(cls: type, /, **fields: Any) -> Any:
 
 def _bind(variables: Any, args: tuple[Any, ...], scope: Scope) -> dict[Any, Any]:
     return {variable: (arg, scope) for variable, arg in zip(variables, args, strict=False)}
+
+
+def _scopes(cls: type, args: tuple[Any, ...], outer: Scope) -> dict[type, Scope]:
+    """Give a class and each of its bases a scope with its own type arguments."""
+    scope = Scope(cls, _bind(getattr(cls, "__parameters__", ()), args, outer))
+    scopes = {}
+    for base in vars(cls).get("__orig_bases__", cls.__bases__):
+        if isinstance(origin := get_origin(base) or base, type):
+            scopes |= _scopes(origin, get_args(base), scope)
+    return scopes | {cls: scope}
+
+
+def _identity(hint: Any, scope: Scope) -> Any:
+    """Tell apart hints that read the same, but whose type variables stand for different types."""
+    if isinstance(hint, TypeVar) and hint in scope.bindings:
+        return _identity(*scope.bindings[hint])
+    return get_origin(hint) or hint, [_identity(each, scope) for each in get_args(hint)]
 
 
 def _is_required(hint: Any, otherwise: bool) -> bool:

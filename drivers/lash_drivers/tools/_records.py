@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_origin
 
 import attrs
 import msgspec
@@ -48,11 +48,12 @@ def declared_fields(cls: Any) -> Iterator[Declared]:
         for name, hint in inspect.get_annotations(base).items()
     }
     if is_typed_dict(cls):
-        for name, (hint, owner) in hints.items():
-            yield Declared(name, name, hint, owner, name in cls.__required_keys__)
+        for name, (hint, _) in hints.items():
+            yield Declared(name, name, hint, _first_with(cls, name), name in cls.__required_keys__)
     elif issubclass(cls, msgspec.Struct):
         for info in msgspec.structs.fields(cls):
-            default = NO_DEFAULT if info.default is msgspec.NODEFAULT else info.default
+            unset = info.default is msgspec.NODEFAULT or info.default is msgspec.UNSET
+            default = NO_DEFAULT if unset else info.default
             yield Declared(info.encode_name, info.name, *hints[info.name], info.required, default)
     elif attrs.has(cls):
         for field in attrs.fields(cls):
@@ -66,6 +67,15 @@ def declared_fields(cls: Any) -> Iterator[Declared]:
             hint, owner = hints.get(name, (Any, cls))
             required = parameter.default is NO_DEFAULT
             yield Declared(name, name, hint, owner, required, parameter.default)
+
+
+def _first_with(cls: type, key: str) -> type:
+    """Find the TypedDict that declared a key. It copies its bases' keys, and has no such MRO."""
+    for base in vars(cls).get("__orig_bases__", ()):
+        origin = get_origin(base) or base
+        if isinstance(origin, type) and key in inspect.get_annotations(origin):
+            return _first_with(origin, key)
+    return cls
 
 
 def own_docstring(cls: type) -> str:
