@@ -1,5 +1,7 @@
 """The pure core of lash-py: values, the machine, recordings. Nothing here does IO."""
 
+from lash_py import effects, events, requests
+from lash_py._entry import Entry
 from lash_py._errors import (
     ConfigError,
     ContextError,
@@ -45,6 +47,9 @@ from lash_py._model import (
     ToolChoice,
 )
 from lash_py._plain import from_data, to_data
+from lash_py._reconcile import Reconciliation, reconcile
+from lash_py._recording import Recorder, Recording
+from lash_py._replay import Divergence, Replay, replay
 from lash_py._session import (
     CancelReceipt,
     Goal,
@@ -55,9 +60,11 @@ from lash_py._session import (
     Question,
     QuestionKind,
     Retrying,
+    RunInfo,
     Step,
     Task,
     TaskStatus,
+    ToolRaised,
     TurnResult,
     TurnStatus,
 )
@@ -73,10 +80,14 @@ from lash_py._spec import (
     Retry,
     ToolSpec,
 )
+from lash_py._verdicts import Allow, Approve, Deny, NeedsApproval, Output, Refuse, Verdict, Writes
+from lash_py.machine import Machine
 
 __all__ = [
     "BUILTIN_TOOLS",
     "AgentSpec",
+    "Allow",
+    "Approve",
     "AssistantMessage",
     "Attachment",
     "CancelReceipt",
@@ -88,6 +99,9 @@ __all__ = [
     "Decision",
     "Delta",
     "DeltaKind",
+    "Deny",
+    "Divergence",
+    "Entry",
     "ErrorKind",
     "Finish",
     "FormatError",
@@ -101,13 +115,16 @@ __all__ = [
     "LashError",
     "LimitError",
     "Limits",
+    "Machine",
     "Message",
     "ModelError",
     "ModelErrorKind",
     "ModelRequest",
+    "NeedsApproval",
     "Notice",
     "NoticeKind",
     "Opaque",
+    "Output",
     "Part",
     "Policy",
     "Progress",
@@ -115,9 +132,15 @@ __all__ = [
     "Purpose",
     "Question",
     "QuestionKind",
+    "Reconciliation",
+    "Recorder",
+    "Recording",
     "Recovery",
+    "Refuse",
+    "Replay",
     "Retry",
     "Retrying",
+    "RunInfo",
     "SessionBusy",
     "SessionExists",
     "SessionNotFound",
@@ -130,6 +153,7 @@ __all__ = [
     "ToolCall",
     "ToolChoice",
     "ToolError",
+    "ToolRaised",
     "ToolResult",
     "ToolSpec",
     "TurnFailed",
@@ -137,6 +161,13 @@ __all__ = [
     "TurnStatus",
     "Usage",
     "UserMessage",
+    "Verdict",
+    "Writes",
+    "effects",
+    "events",
     "from_data",
+    "reconcile",
+    "replay",
+    "requests",
     "to_data",
 ]

@@ -63,3 +63,14 @@ def json_object(value: Mapping[str, Any]) -> dict[str, Any]:
 
 def maybe_json_object(value: Mapping[str, Any] | None) -> dict[str, Any] | None:
     return None if value is None else json_object(value)
+
+
+def is_a(kind: Any) -> Callable[[Any, Any, Any], None]:
+    def check(record: Any, attribute: Any, value: Any) -> None:
+        if not isinstance(value, kind):
+            raise ProtocolError(
+                f"{type(record).__name__}.{attribute.name} cannot be "
+                f"a value of type {type(value).__name__}"
+            )
+
+    return check

@@ -38,30 +38,35 @@ def to_data(value: object) -> dict[str, Any]:
 
 def from_data(data: object, kind: Any = object) -> Any:
     """Rebuild what `to_data` wrote. Raise `FormatError` unless it is a `kind` (or union)."""
-    tag = data.get("type") if isinstance(data, dict) else None
-    cls = _classes(len(TAGS)).get(tag) if isinstance(tag, str) else None
-    if cls is None or not (kind is object or cls in _members(kind)):
-        raise FormatError(f"unexpected record type {tag!r:.80}")
+    cls = class_of(data, kind)
     assert isinstance(data, dict)
     return read({key: value for key, value in data.items() if key != "type"}, cls)
 
 
-def read(data: object, cls: type[T]) -> T:
-    """Rebuild a record that was written with no tag."""
+def class_of(data: object, kind: Any) -> type:
+    tag = data.get("type") if isinstance(data, dict) else None
+    cls = _classes(len(TAGS)).get(tag) if isinstance(tag, str) else None
+    if cls is None or not (kind is object or cls in _members(kind)):
+        raise FormatError(f"unexpected record type {tag!r:.80}")
+    return cls
+
+
+def read(data: object, cls: type[T], **known: Any) -> T:
+    """Rebuild a record that was written with no tag, and without the `known` fields."""
+    kind: type = cls
     try:
-        return _converter().structure(data, cls)
+        record: T = _record_reader(kind)(data, None, known)
     except FormatError:
         raise
-    except KeyError as error:
-        raise FormatError(f"{TAGS[cls]}: the field {error} is missing") from None
-    except (LashError, TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (LashError, LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise FormatError(f"{TAGS[cls]}: {error}") from None
+    return record
 
 
 @cache
-def writer(cls: type) -> Callable[[Any], dict[str, Any]]:
-    """Give the function that writes a record of class `cls` with no tag."""
-    return _converter().get_unstructure_hook(cls)
+def writer(cls: type, *omit: str) -> Callable[[Any], dict[str, Any]]:
+    """Give the function that writes a record of class `cls` with no tag, less the fields `omit`."""
+    return _record_writer(cls, omit)
 
 
 @cache
@@ -115,8 +120,8 @@ def _converter() -> Converter:
     converter.register_structure_hook_factory(_is_collection, _collection_reader)
     converter.register_structure_hook_factory(_is_union, _union_reader)
     converter.register_unstructure_hook_factory(_is_union, _union_writer)
-    converter.register_structure_hook_factory(_is_record, _record_reader)
-    converter.register_unstructure_hook_factory(_is_record, _record_writer)
+    converter.register_structure_hook_factory(_is_record, lambda kind: _record_reader(kind))
+    converter.register_unstructure_hook_factory(_is_record, lambda kind: _record_writer(kind))
     converter.register_structure_hook_func(
         lambda kind: kind is History,
         lambda data, _: History(from_data(each, Message) for each in _expect(data, list)),
@@ -192,26 +197,33 @@ def _resolved(kind: Any) -> Any:
     return attrs.resolve_types(cls, vars(sys.modules[cls.__module__]))
 
 
-def _record_writer(kind: Any) -> Callable[[Any], Any]:
+def _fields(cls: Any) -> list[attrs.Attribute[Any]]:
+    return [each for each in attrs.fields(cls) if each.init]
+
+
+def _record_writer(kind: Any, omit: tuple[str, ...] = ()) -> Callable[[Any], Any]:
     from cattrs.gen import make_dict_unstructure_fn_from_attrs, override
 
     cls = _resolved(kind)
     overrides: dict[str, Any] = {}
-    for each in attrs.fields(cls):
-        if "write" in each.metadata:
+    for each in _fields(cls):
+        if each.name in omit:
+            overrides[each.name] = override(omit=True)
+        elif "write" in each.metadata:
             overrides[each.name] = override(unstruct_hook=each.metadata["write"])
         elif _is_open(each.type):
             overrides[each.name] = override(unstruct_hook=_same)
         elif get_args(each.type) == (cls, ...):  # a record that holds its own kind
             overrides[each.name] = override(unstruct_hook=lambda own: list(map(writer(cls), own)))
     return make_dict_unstructure_fn_from_attrs(
-        attrs.fields(cls), cls, _converter(), _cattrs_omit_if_default=True, **overrides
+        _fields(cls), cls, _converter(), _cattrs_omit_if_default=True, **overrides
     )
 
 
-def _record_reader(kind: Any) -> Callable[[Any, Any], Any]:
+@cache
+def _record_reader(kind: Any) -> Callable[..., Any]:
     cls = _resolved(kind)
-    fields = {each.name: each for each in attrs.fields(cls) if each.init}
+    fields = {each.name: each for each in _fields(cls)}
 
     @cache
     def hook_for(name: str) -> tuple[Callable[[Any, Any], Any], Any]:
@@ -220,8 +232,8 @@ def _record_reader(kind: Any) -> Callable[[Any, Any], Any]:
         each = fields[name]
         return each.metadata.get("read") or _converter().get_structure_hook(each.type), each.type
 
-    def read_record(data: Any, _: Any) -> Any:
-        values = {}
+    def read_record(data: Any, _: Any, known: dict[str, Any] | None = None) -> Any:
+        values = known or {}
         for name, value in _expect(data, dict).items():
             hook, field_type = hook_for(name)
             values[name] = hook(value, field_type)

@@ -187,12 +187,39 @@ class Retrying:
     delay: float = field(kw_only=True)
 
 
+@tagged("tool_raised")
+@frozen
+class ToolRaised:
+    """A step: the traceback of an exception in a call or a task. The model never sees it."""
+
+    traceback: str
+    call_id: str = field(default="", kw_only=True)
+    task_id: str = field(default="", kw_only=True)
+
+
+@frozen(kw_only=True)
+class RunInfo:
+    """A live run. `task_id` is its delegation, or None for the root.
+
+    `bound_by` names the other agents whose policies and tool hooks bind it, and `inputs` are
+    those that came with its turn's prompt.
+    """
+
+    id: str
+    agent_id: str
+    task_id: str | None
+    turn: int
+    bound_by: tuple[str, ...]
+    inputs: dict[str, Any]
+
+
 Item: TypeAlias = (
     Message
     | ToolCall
     | Delta
     | Progress
     | Retrying
+    | ToolRaised
     | Question
     | Task
     | Goal

@@ -1,0 +1,150 @@
+"""The part of a session that only grows: messages, specs, finished tasks and results.
+
+Each record is stored once, with the event that added it. Checkpoints and journal entries refer
+to what is here, which is why neither grows with the conversation.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias, assert_never
+
+from attrs import field, frozen
+
+from lash_py._fields import tagged
+from lash_py._history import History, Thread, view
+from lash_py._messages import Message, Notice
+from lash_py._session import Task, TurnResult
+from lash_py._spec import AgentSpec, ToolSpec
+
+
+@tagged("said")
+@frozen
+class Said:
+    """A message entered a run's history."""
+
+    message: Message
+    run_id: str = "r1"
+
+
+@tagged("compacted")
+@frozen
+class Compacted:
+    """From here on, the model sees `summary` in place of the first `cut` messages."""
+
+    run_id: str
+    cut: int
+    summary: Notice
+
+
+@tagged("offer")
+@frozen
+class Offer:
+    """The instructions and tools that the requests of a generation share."""
+
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+
+
+@tagged("outcome")
+@frozen
+class Outcome:
+    """The result of the prompts that had `keys`. Unless `aside`, it is the session's last."""
+
+    result: TurnResult[Any]
+    keys: tuple[str, ...] = ()
+    aside: bool = field(default=False, kw_only=True)
+
+
+@tagged("parked")
+@frozen
+class Parked:
+    """The state of a stopped delegation's run, as plain data, in case it is resumed."""
+
+    task_id: str
+    run: dict[str, Any]
+
+
+Record: TypeAlias = Said | Compacted | Offer | Outcome | Parked | AgentSpec | Task
+
+
+class Archive:
+    """The records in order, and indexes over them."""
+
+    __slots__ = (
+        "_offer_numbers",
+        "_offers_by_identity",
+        "last_result",
+        "logs",
+        "offers",
+        "outcomes",
+        "parked",
+        "records",
+        "specs",
+        "tasks",
+        "threads",
+        "windows",
+    )
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.logs: dict[str, Thread] = {}  # by run: all that was said
+        self.windows: dict[str, Thread] = {}  # by run: what the model sees; the log at first
+        self.threads: dict[str, Thread] = {}  # by key: every window there has been
+        self.specs: list[AgentSpec] = []
+        self.offers: list[Offer] = []
+        self.tasks: dict[str, Task] = {}
+        self.parked: dict[str, dict[str, Any]] = {}
+        self.outcomes: dict[str, TurnResult[Any]] = {}
+        self.last_result: TurnResult[Any] | None = None
+        self._offer_numbers: dict[Offer, int] = {}
+        self._offers_by_identity: dict[tuple[int, int], int] = {}
+
+    def add(self, record: Record) -> None:
+        self.records.append(record)
+        match record:
+            case Said():
+                window = self.window(record.run_id)
+                window.messages.append(record.message)
+                if (log := self.logs[record.run_id]) is not window:
+                    log.messages.append(record.message)
+            case Compacted(run_id=run_id, summary=summary):
+                kept = self.window(run_id).messages[record.cut :]
+                thread = Thread(f"{run_id}/{len(self.records)}", [summary, *kept])
+                self.windows[run_id] = self.threads[thread.key] = thread
+                self.logs[run_id].messages.append(summary)
+            case Offer():
+                number = self._offer_numbers.setdefault(record, len(self.offers))
+                self._offers_by_identity[id(record.instructions), id(record.tools)] = number
+                self.offers.append(record)
+            case Outcome():
+                self.outcomes.update(dict.fromkeys(record.keys, record.result))
+                if not record.aside:
+                    self.last_result = record.result
+            case Parked():
+                self.parked[record.task_id] = record.run
+            case AgentSpec():
+                self.specs.append(record)
+            case Task():
+                self.tasks[record.id] = record
+            case _:
+                assert_never(record)
+
+    def window(self, run_id: str) -> Thread:
+        thread = self.windows.get(run_id)
+        if thread is None:
+            thread = Thread(run_id, [])
+            self.logs[run_id] = self.windows[run_id] = self.threads[run_id] = thread
+        return thread
+
+    def history(self, run_id: str) -> History:
+        log = self.logs.get(run_id)
+        return History() if log is None else view(log, len(log.messages))
+
+    def find_offer(self, instructions: str, tools: tuple[ToolSpec, ...]) -> int | None:
+        number = self._offers_by_identity.get((id(instructions), id(tools)))
+        return self._offer_numbers.get(Offer(instructions, tools)) if number is None else number
+
+    def keep_offer(self, offer: Offer) -> int:
+        if offer not in self._offer_numbers:
+            self.add(offer)
+        return self._offer_numbers[offer]

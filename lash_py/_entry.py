@@ -1,0 +1,197 @@
+"""A journal entry, and its plain-data form, in which nothing large is written twice.
+
+- A turn's request names its `offer` by number, and its messages as a `thread` and a `length`.
+- An effect's value that is also in the entry is a reference: `[r]` is the value in the entry's
+  record `r`, `[r, p]` is part `p` of that message, and `e` is the value of its effect `e`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from lash_py._archive import Archive, Compacted, Outcome, Record, Said
+from lash_py._errors import FormatError
+from lash_py._fields import TAGS
+from lash_py._formats import damaged
+from lash_py._history import thread_key, view
+from lash_py._messages import AssistantMessage
+from lash_py._model import ModelRequest, Purpose
+from lash_py._plain import class_of, from_data, read, to_data, writer
+from lash_py._session import Step
+from lash_py.effects import (
+    Ask,
+    CallModel,
+    CallTool,
+    Effect,
+    Publish,
+    Return,
+    SpawnTask,
+    UpdateGoal,
+    UpdateTask,
+)
+from lash_py.events import Event
+
+_VALUES: dict[type, str] = {
+    Publish: "item",
+    CallTool: "call",
+    Return: "result",
+    Ask: "question",
+    UpdateGoal: "goal",
+    UpdateTask: "task",
+    SpawnTask: "task",
+}
+
+
+@frozen
+class Entry:
+    """An event, its time and its effects.
+
+    `records` is what it added to the session's lasting data; their shape is not public.
+    """
+
+    index: int
+    time: float
+    event: Event
+    effects: tuple[Effect, ...]
+    records: tuple[Record, ...] = field(default=(), kw_only=True, repr=False)
+
+
+def _value_of(record: Record) -> Any:
+    match record:
+        case Said():
+            return record.message
+        case Outcome():
+            return record.result
+        case Compacted():
+            return record.summary
+    return record
+
+
+def write_entry(
+    time: float,
+    event: Event,
+    effects: Sequence[Effect],
+    records: Sequence[Record],
+    archive: Archive,
+) -> dict[str, Any]:
+    places: dict[int, Any] = {}
+    for number, record in enumerate(records):
+        places[id(value := _value_of(record))] = [number]
+        if type(value) is AssistantMessage:
+            for position, part in enumerate(value.parts):
+                places[id(part)] = [number, position]
+    written = []
+    for number, effect in enumerate(effects):
+        cls: type = type(effect)
+        name = _VALUES.get(cls)
+        value = name and getattr(effect, name)
+        if name and id(value) in places:
+            data = {"type": TAGS[cls], **writer(cls, name)(effect)}
+            data[name] = places[id(value)]
+        else:
+            data = write_effect(effect, archive)
+            if value is not None:
+                places[id(value)] = number
+        written.append(data)
+    return {"time": time, "event": to_data(event), "effects": written}
+
+
+def write_effect(effect: Effect, archive: Archive) -> dict[str, Any]:
+    if type(effect) is not CallModel or effect.request.purpose is not Purpose.TURN:
+        return to_data(effect)
+    request = effect.request
+    data = writer(ModelRequest, "instructions", "tools", "messages")(request)
+    data["offer"] = archive.find_offer(request.instructions, request.tools)
+    data["thread"], data["length"] = thread_key(request.messages), len(request.messages)
+    return {"type": TAGS[CallModel], "id": effect.id, "request": data}
+
+
+def read_entry(index: int, data: Any, records: Any, archive: Archive) -> Entry:
+    """Rebuild an entry, adding its records to `archive`."""
+    with damaged("the entry"):
+        added = tuple([from_data(record, Record) for record in _a_list(records)])
+        for record in added:
+            archive.add(record)
+        if type(data["time"]) not in (int, float):
+            raise FormatError("the entry's time is not a number")
+        event = from_data(data["event"], Event)
+        effects = _read_effects(_a_list(data["effects"]), added, archive)
+        return Entry(index, float(data["time"]), event, tuple(effects), records=added)
+
+
+def read_effects_alone(data: Any, records: Any) -> list[Effect]:
+    """Rebuild the effects of an entry that need no archive: all but its model calls."""
+    with damaged("the entry"):
+        added = [from_data(record, Record) for record in records]
+        return _read_effects(data["effects"], added, None)
+
+
+def _a_list(data: Any) -> list[Any]:
+    if type(data) is not list:
+        raise TypeError(f"expected a list, got {type(data).__name__}")
+    return data
+
+
+def _read_effects(
+    written: list[Any], records: Sequence[Record], archive: Archive | None
+) -> list[Any]:
+    effects: list[Any] = []
+    for data in written:
+        cls = class_of(data, Effect)
+        name = _VALUES.get(cls)
+        place = data.get(name)
+        if name is None or type(place) not in (int, list):
+            skip = archive is None and cls is CallModel
+            effects.append(None if skip else read_effect(data, archive or Archive()))
+            continue
+        if type(place) is int:
+            value = getattr(effects[place], _VALUES[type(effects[place])])
+        else:
+            value = _value_of(records[place[0]])
+            value = value.parts[place[1]] if len(place) > 1 else value
+        rest = {key: each for key, each in data.items() if key not in ("type", name)}
+        effects.append(read(rest, cls, **{name: value}))
+    return [effect for effect in effects if effect is not None]
+
+
+def read_effect(data: Any, archive: Archive) -> Effect:
+    if class_of(data, Effect) is not CallModel or "thread" not in data["request"]:
+        effect: Effect = from_data(data, Effect)
+        return effect
+    rest = dict(data["request"])
+    offer, key, length = rest.pop("offer"), rest.pop("thread"), rest.pop("length")
+    thread = archive.threads.get(key)
+    if thread is None or type(length) is not int or not 0 <= length <= len(thread.messages):
+        raise FormatError("a request refers to messages that are not there")
+    if type(offer) is not int or not 0 <= offer < len(archive.offers):
+        raise FormatError("a request refers to instructions and tools that are not there")
+    shared = archive.offers[offer]
+    request = read(
+        rest,
+        ModelRequest,
+        instructions=shared.instructions,
+        tools=shared.tools,
+        messages=view(thread, length),
+    )
+    return read({"id": data["id"]}, CallModel, request=request)
+
+
+def same_effect(a: Effect, b: Effect) -> bool:
+    """Compare two effects whose archives are compared apart, without walking the history."""
+    if type(a) is CallModel and type(b) is CallModel and a.request.purpose is Purpose.TURN:
+        ours, theirs = a.request.messages, b.request.messages
+        return (
+            a.id == b.id
+            and (thread_key(ours), len(ours)) == (thread_key(theirs), len(theirs))
+            and evolve(a.request, messages=theirs) == b.request
+        )
+    return a == b
+
+
+def steps_in(effects: Sequence[Effect], first: int) -> list[Step]:
+    """Number the steps of a committed entry, from `first`."""
+    published = [effect for effect in effects if type(effect) is Publish]
+    return [Step(first + i, each.run_id, each.turn, each.item) for i, each in enumerate(published)]

@@ -1,0 +1,57 @@
+"""Bringing stored tasks into line with the executors that outlived a crash."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from attrs import evolve, frozen
+
+from lash_py._session import Task, TaskStatus
+
+ORPHANED = "the run was interrupted: the process that ran it ended"
+LOST = (
+    "the task was interrupted: the process that ran it ended. It may or may not have taken effect"
+)
+
+
+@frozen
+class Reconciliation:
+    """All the tasks in id order, and what became of those that had no executor.
+
+    `orphaned` holds the ids of the delegations that were stopped, and `restart` those of the
+    repeatable tasks, which stay running and must be started again.
+    """
+
+    tasks: tuple[Task, ...]
+    orphaned: tuple[str, ...]
+    restart: tuple[str, ...]
+    changed: bool
+
+
+def reconcile(stored: Iterable[Task], live: Iterable[Task]) -> Reconciliation:
+    """Work out the tasks after a restart. A second pass over the result changes nothing.
+
+    A task with a `live` executor takes its status, result and error, and one that `stored` lacks
+    is added. Of the other running tasks, a delegation is stopped, outside work and a repeatable
+    background tool stay running, and the rest fail.
+    """
+    before = {task.id: task for task in stored}
+    executors = {task.id: task for task in live}
+    after, orphaned, restart = {}, [], []
+    for task_id in sorted(before | executors, key=lambda each: (len(each), each)):
+        task = before.get(task_id) or executors[task_id]
+        if executor := executors.get(task_id):
+            task = evolve(
+                task, status=executor.status, result=executor.result, error=executor.error
+            )
+        elif task.status is not TaskStatus.RUNNING or task.outside:
+            pass
+        elif task.agent_id is not None:
+            task = evolve(task, status=TaskStatus.STOPPED, error=ORPHANED)
+            orphaned.append(task_id)
+        elif task.repeatable:
+            restart.append(task_id)
+        else:
+            task = evolve(task, status=TaskStatus.FAILED, error=LOST)
+        after[task_id] = task
+    return Reconciliation(tuple(after.values()), tuple(orphaned), tuple(restart), after != before)

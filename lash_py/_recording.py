@@ -1,0 +1,198 @@
+"""Recordings: a journal, exported as JSON Lines that stand alone."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+from attrs import field, frozen
+
+from lash_py._entry import Entry, read_entry, write_entry
+from lash_py._errors import FormatError
+from lash_py._formats import check_format, damaged, stamp
+from lash_py._history import History
+from lash_py._messages import Attachment
+from lash_py._plain import to_data
+from lash_py.effects import Effect
+from lash_py.events import Event
+from lash_py.journal import Journal, Stored
+from lash_py.jsonio import dumps, loads
+from lash_py.machine import Machine
+from lash_py.machine.snapshot import read_archive
+
+_HEADER_KEYS = "format", "version", "metadata", "start"
+_ENTRY_KEYS = "index", "time", "event", "effects", "records"
+
+
+@frozen
+class Recording:
+    """A session from the snapshot `start` on: each event, with its time and its effects.
+
+    `blobs` holds the attachments by SHA-256, and `metadata` is the session's. In a recording that
+    was read from text, `lines` gives each entry's line by index, and `altered` the lines that no
+    longer match their checksum.
+    """
+
+    start: Mapping[str, Any] = field(repr=False)
+    entries: tuple[Entry, ...] = field(default=(), converter=tuple[Entry, ...], repr=False)
+    blobs: Mapping[str, bytes] = field(factory=dict, kw_only=True, repr=False)
+    metadata: Mapping[str, Any] = field(factory=dict, kw_only=True)
+    lines: Mapping[int, int] = field(factory=dict, kw_only=True, eq=False, repr=False)
+    altered: tuple[int, ...] = field(default=(), kw_only=True, eq=False, repr=False)
+
+    def dump(self) -> Iterator[bytes]:
+        """Yield the lines, each with its newline: a header, the attachments, then the entries."""
+        yield _sealed({**stamp("recording"), "metadata": self.metadata, "start": self.start})
+        for sha256, blob in self.blobs.items():
+            yield dumps({"blob": sha256, "data": base64.b64encode(blob).decode()}) + b"\n"
+        archive = read_archive(self.start["records"])
+        for entry in self.entries:
+            for record in entry.records:
+                archive.add(record)
+            data = write_entry(entry.time, entry.event, entry.effects, entry.records, archive)
+            records = [to_data(record) for record in entry.records]
+            yield _sealed({"index": entry.index, **data, "records": records})
+
+    def dumps(self) -> str:
+        """Give the whole recording as text."""
+        return b"".join(self.dump()).decode()
+
+    @classmethod
+    def loads(cls, text: str | bytes) -> Recording:
+        """Read a recording from text, or raise `FormatError` with the line and the cause."""
+
+        def values() -> Iterator[tuple[int, Any]]:
+            data = text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
+            for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+                if line.strip():
+                    try:
+                        yield number, loads(line)
+                    except FormatError as error:
+                        raise FormatError(f"line {number}: {error}") from None
+
+        return cls.parse(values())
+
+    @classmethod
+    def parse(cls, values: Iterable[tuple[int, Any]]) -> Recording:
+        """Read a recording from its JSON values, each with the number of its line."""
+        reader = _Reader()
+        for number, value in values:
+            try:
+                with damaged("the line"):
+                    reader.take(number, value)
+            except FormatError as error:
+                raise FormatError(f"line {number}: {error}") from None
+        if reader.header is None:
+            raise FormatError("this is not a lash-py recording: it is empty")
+        return cls(
+            reader.header["start"],
+            tuple(reader.entries),
+            blobs=reader.blobs,
+            metadata=reader.header.get("metadata", {}),
+            lines=reader.lines,
+            altered=tuple(reader.altered),
+        )
+
+    @classmethod
+    def from_rows(
+        cls,
+        rows: Iterable[Stored],
+        read_blob: Callable[[str], bytes | None],
+        *,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Recording:
+        """Export a stored journal, given all its rows from row 0."""
+        rest = iter(rows)
+        first = next(rest)
+        start = Journal.open(first.entry, [first.records], ()).machine.snapshot()
+        archive = read_archive(start["records"])
+        entries = [
+            read_entry(row.index, loads(row.entry), loads(row.records or b"[]"), archive)
+            for row in rest
+        ]
+        wanted = dict.fromkeys(_attachments([archive.records, [each.event for each in entries]]))
+        blobs = {sha256: blob for sha256 in wanted if (blob := read_blob(sha256)) is not None}
+        return cls(start, tuple(entries), blobs=blobs, metadata=dict(metadata or {}))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.header: dict[str, Any] | None = None
+        self.entries: list[Entry] = []
+        self.blobs: dict[str, bytes] = {}
+        self.lines: dict[int, int] = {}
+        self.altered: list[int] = []
+
+    def take(self, number: int, value: Any) -> None:
+        if self.header is None:
+            check_format(value, "recording")
+            Machine.restore(value["start"])
+            if not isinstance(value.get("metadata", {}), dict):
+                raise FormatError("its metadata is not a JSON object")
+            self.header, self.archive = value, read_archive(value["start"]["records"])
+            self._verify(number, value, _HEADER_KEYS)
+        elif "blob" in value:
+            blob = self.blobs[value["blob"]] = base64.b64decode(value["data"], validate=True)
+            if hashlib.sha256(blob).hexdigest() != value["blob"]:
+                raise FormatError("an attachment does not match its SHA-256")
+        else:
+            index = value["index"]
+            if type(index) is not int:
+                raise FormatError("the entry's index is not a whole number")
+            if self.entries and index != self.entries[-1].index + 1:
+                raise FormatError(f"entry {index} cannot follow entry {self.entries[-1].index}")
+            self.entries.append(read_entry(index, value, value["records"], self.archive))
+            self.lines[index] = number
+            self._verify(number, value, _ENTRY_KEYS)
+
+    def _verify(self, number: int, value: dict[str, Any], keys: tuple[str, ...]) -> None:
+        if "sum" in value and value["sum"] != _checksum({k: value[k] for k in keys if k in value}):
+            self.altered.append(number)
+
+
+def _checksum(data: dict[str, Any]) -> str:
+    """Sum a line's content, whatever its spacing, escapes and order of keys."""
+    return f"{zlib.crc32(json.dumps(data, sort_keys=True).encode()):08x}"
+
+
+def _sealed(data: dict[str, Any]) -> bytes:
+    return dumps({**data, "sum": _checksum(data)}) + b"\n"
+
+
+def _attachments(value: Any) -> Iterator[str]:
+    if isinstance(value, Attachment):
+        yield value.sha256
+    elif isinstance(value, list | tuple | History):
+        for each in value:
+            yield from _attachments(each)
+    elif attrs.has(type(value)):
+        for each in attrs.fields(type(value)):
+            yield from _attachments(getattr(value, each.name))
+
+
+class Recorder:
+    """Records a machine that you drive yourself: send its events through this `handle`."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._start = machine.snapshot()
+        self._journal = Journal(machine)
+        self._entries: list[Entry] = []
+        self._blobs: dict[str, bytes] = {}
+
+    def handle(self, event: Event, now: float) -> list[Effect]:
+        """Do as `Machine.handle` does, and keep the entry."""
+        effects, rows = self._journal.append(event, now)
+        for row in rows:
+            self._entries.append(row.as_entry())
+            self._blobs.update(row.blobs or {})
+        return effects
+
+    def recording(self, *, blobs: Mapping[str, bytes] | None = None) -> Recording:
+        """Give all that has happened so far, with the `blobs` that its attachments refer to."""
+        return Recording(self._start, tuple(self._entries), blobs={**self._blobs, **(blobs or {})})

@@ -1,0 +1,393 @@
+"""What goes into the machine: the host's inputs, and the answers to its effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from attrs import field, frozen
+
+from lash_py._errors import ProtocolError
+from lash_py._fields import (
+    is_a,
+    maybe_json_object,
+    maybe_seconds,
+    maybe_text,
+    member,
+    tagged,
+)
+from lash_py._messages import (
+    AssistantMessage,
+    Content,
+    ContentPart,
+    ErrorKind,
+    to_content,
+    to_error_kind,
+)
+from lash_py._model import Delta, ModelError
+from lash_py._plain import from_data, to_data
+from lash_py._session import GoalStatus, Progress, Task
+from lash_py._spec import AgentSpec, ToolSpec
+from lash_py._verdicts import Approve, Output, Refuse, Verdict, Writes
+from lash_py.jsonio import clean_text, normalize
+from lash_py.requests import Request
+
+__all__ = [
+    "Answered",
+    "Checked",
+    "CompactionRequested",
+    "Configured",
+    "Event",
+    "GoalCleared",
+    "GoalEdited",
+    "GoalSet",
+    "ModelFailed",
+    "ModelReplied",
+    "ModelStreamed",
+    "Prompted",
+    "Recovered",
+    "Requested",
+    "Resumed",
+    "Salvaged",
+    "TaskCancelled",
+    "TaskFailed",
+    "TaskFinished",
+    "TaskReported",
+    "TimerFired",
+    "ToolFailed",
+    "ToolFinished",
+    "ToolProgressed",
+    "Triggered",
+    "TurnCancelled",
+]
+
+# The host's inputs
+
+
+@tagged("prompted")
+@frozen
+class Prompted:
+    """The user's words. They get a turn of their own, or with `steer` join the running one.
+
+    `key` names the caller in the `Return`; a prompt whose key the session has seen is dropped.
+    `inputs` is JSON for the turn's tools, which the model does not see.
+    """
+
+    content: Content = field(converter=to_content)
+    steer: bool = field(default=False, converter=bool, kw_only=True)
+    key: str | None = field(default=None, converter=maybe_text, kw_only=True)
+    inputs: dict[str, Any] | None = field(default=None, converter=maybe_json_object, kw_only=True)
+
+
+@tagged("triggered")
+@frozen
+class Triggered:
+    """News from the host, as a `Notice` that steers a running turn or else starts one."""
+
+    text: str = field(converter=clean_text)
+
+
+@tagged("resumed")
+@frozen(kw_only=True)
+class Resumed:
+    """Deliver the notices that were held back, and give `key` the next `Return`.
+
+    If there is nothing to do, that comes at once, with the last result.
+    """
+
+    key: str | None = field(default=None, converter=maybe_text)
+
+
+@tagged("turn_cancelled")
+@frozen(kw_only=True)
+class TurnCancelled:
+    """Stop everything, or with `keep_tasks` all but the background tasks.
+
+    With a `key`, the scope is that caller's: its prompt is withdrawn if it is still queued, and
+    otherwise its turn is cancelled, with the tasks that the turn started.
+    """
+
+    keep_tasks: bool = field(default=False, converter=bool)
+    key: str | None = field(default=None, converter=maybe_text)
+
+
+@tagged("task_cancelled")
+@frozen
+class TaskCancelled:
+    """Cancel a task and its live descendants. Its owner is told, unless `quiet`."""
+
+    task_id: str = field(converter=clean_text)
+    quiet: bool = field(default=False, converter=bool, kw_only=True)
+
+
+@tagged("configured")
+@frozen
+class Configured:
+    """A new spec. It applies from the next model call, and to calls that have not started."""
+
+    spec: AgentSpec = field(validator=is_a(AgentSpec))
+
+
+def _tasks(value: Iterable[Task]) -> tuple[Task, ...]:
+    tasks = tuple(value)
+    if not all(isinstance(task, Task) for task in tasks):
+        raise ProtocolError("live must hold Task values")
+    return tasks
+
+
+@tagged("recovered")
+@frozen
+class Recovered:
+    """Whatever was carrying out the pending effects is gone, except for the tasks in `live`."""
+
+    live: tuple[Task, ...] = field(default=(), converter=_tasks)
+
+
+@tagged("salvaged")
+@frozen
+class Salvaged:
+    """Marks a journal whose entries from `index` on no longer replayed. No driver sends it."""
+
+    index: int
+
+
+@tagged("compaction_requested")
+@frozen(kw_only=True)
+class CompactionRequested:
+    """Summarise the root's older history, now or before its next model call."""
+
+    key: str | None = field(default=None, converter=maybe_text)
+
+
+@tagged("goal_set")
+@frozen
+class GoalSet:
+    """Make an active goal, replacing any other."""
+
+    objective: str = field(converter=clean_text)
+    token_budget: int | None = field(default=None, kw_only=True)
+
+
+def _maybe_goal_status(value: str | None) -> GoalStatus | None:
+    return None if value is None else member(GoalStatus, value)
+
+
+@tagged("goal_edited")
+@frozen(kw_only=True)
+class GoalEdited:
+    """Change the fields that are given, keeping the goal's id and usage.
+
+    `unlimited` removes the budget. If the goal is not `expected_goal_id`, nothing changes.
+    """
+
+    objective: str | None = field(default=None, converter=maybe_text)
+    status: GoalStatus | None = field(default=None, converter=_maybe_goal_status)
+    token_budget: int | None = None
+    unlimited: bool = field(default=False, converter=bool)
+    expected_goal_id: str | None = field(default=None, converter=maybe_text)
+
+
+@tagged("goal_cleared")
+@frozen
+class GoalCleared:
+    """Remove the goal, if there is one."""
+
+
+def _answer(value: Any) -> Any:
+    if isinstance(value, Approve | Refuse):
+        return value
+    listed = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(each, ContentPart) for each in listed):
+        return to_content(value)
+    return normalize(value)
+
+
+def _write_answer(value: Any) -> Any:
+    if isinstance(value, Approve | Refuse):
+        return to_data(value)
+    return [to_data(part) for part in value] if isinstance(value, tuple) else {"json": value}
+
+
+def _read_answer(data: Any, _: Any) -> Any:
+    if isinstance(data, list):
+        return [from_data(part, ContentPart) for part in data]
+    return data["json"] if "json" in data else from_data(data, Approve | Refuse)
+
+
+@tagged("answered")
+@frozen
+class Answered:
+    """The host's answer to a question.
+
+    An approval takes a bool, an `Approve` or a `Refuse`, and a recovery question a bool. An
+    external call takes its result (text, JSON or parts), or a `Refuse`.
+    """
+
+    question_id: str = field(converter=clean_text)
+    value: Any = field(converter=_answer, metadata={"write": _write_answer, "read": _read_answer})
+
+
+# Answers to effects
+
+
+@tagged("model_streamed")
+@frozen
+class ModelStreamed:
+    """A piece of the reply to a `CallModel`. With `so_far`, it is all the text up to now."""
+
+    id: int
+    delta: Delta = field(validator=is_a(Delta))
+    so_far: bool = field(default=False, kw_only=True)
+
+
+@tagged("model_replied")
+@frozen
+class ModelReplied:
+    """The whole reply to a `CallModel`."""
+
+    id: int
+    message: AssistantMessage = field(validator=is_a(AssistantMessage))
+
+
+@tagged("model_failed")
+@frozen
+class ModelFailed:
+    """A `CallModel` failed."""
+
+    id: int
+    error: ModelError = field(validator=is_a(ModelError))
+
+
+def _progress(value: Progress | str) -> Progress:
+    return value if isinstance(value, Progress) else Progress(value)
+
+
+@tagged("tool_progressed")
+@frozen
+class ToolProgressed:
+    """Word from a running `CallTool`, or from the running task whose id is `id`."""
+
+    id: int | str
+    progress: Progress = field(converter=_progress)
+
+
+@tagged("tool_finished")
+@frozen
+class ToolFinished:
+    """The result of a `CallTool`, with its `writes`. An `output` ends the turn."""
+
+    id: int
+    content: Content = field(converter=to_content)
+    writes: Writes | None = field(default=None, validator=is_a(Writes | None), kw_only=True)
+    output: Output | None = field(default=None, validator=is_a(Output | None), kw_only=True)
+
+
+@tagged("tool_failed")
+@frozen
+class ToolFailed:
+    """A `CallTool` failed. The model reads `message`; `traceback` is for the host."""
+
+    id: int
+    message: str = field(converter=clean_text)
+    kind: ErrorKind = field(default=ErrorKind.FAILED, converter=to_error_kind, kw_only=True)
+    retryable: bool = field(default=False, converter=bool, kw_only=True)
+    retry_after: float | None = field(default=None, converter=maybe_seconds, kw_only=True)
+    traceback: str = field(default="", converter=clean_text, kw_only=True)
+
+
+@tagged("checked")
+@frozen
+class Checked:
+    """The verdict of a `Check`, with the hooks' `writes`.
+
+    `tool` describes a tool that was not on offer and has been resolved. `output` is the validated
+    value of a `finish` call; without it, that is the call's arguments.
+    """
+
+    id: int
+    verdict: Verdict = field(validator=is_a(Verdict))
+    tool: ToolSpec | None = field(default=None, validator=is_a(ToolSpec | None), kw_only=True)
+    output: Output | None = field(default=None, validator=is_a(Output | None), kw_only=True)
+    writes: Writes | None = field(default=None, validator=is_a(Writes | None), kw_only=True)
+
+
+@tagged("task_finished")
+@frozen
+class TaskFinished:
+    """A task's work gave `result`, which is anything that JSON can hold."""
+
+    task_id: str = field(converter=clean_text)
+    result: Any = field(default=None, converter=normalize)
+    writes: Writes | None = field(default=None, validator=is_a(Writes | None), kw_only=True)
+
+
+@tagged("task_failed")
+@frozen
+class TaskFailed:
+    """A task's work failed. The model reads `message`; `traceback` is for the host."""
+
+    task_id: str = field(converter=clean_text)
+    message: str = field(converter=clean_text)
+    retryable: bool = field(default=False, converter=bool, kw_only=True)
+    retry_after: float | None = field(default=None, converter=maybe_seconds, kw_only=True)
+    traceback: str = field(default="", converter=clean_text, kw_only=True)
+
+
+@tagged("task_reported")
+@frozen
+class TaskReported:
+    """Store a running task's progress, and with `notify` tell its owner too."""
+
+    task_id: str = field(converter=clean_text)
+    text: str = field(converter=clean_text)
+    notify: bool = field(default=False, converter=bool, kw_only=True)
+
+
+@tagged("timer_fired")
+@frozen
+class TimerFired:
+    """The deadline of a `StartTimer` has come."""
+
+    id: int
+
+
+@tagged("requested")
+@frozen
+class Requested:
+    """A request from the running `CallTool`, `Check` or task whose id is `id`.
+
+    `ticket` comes back in the `Respond`, so that several can be open at once.
+    """
+
+    id: int | str = field(validator=is_a(int | str))
+    request: Request = field(validator=is_a(Request))
+    ticket: int = field(default=0, validator=is_a(int), kw_only=True)
+
+
+Event: TypeAlias = (
+    Prompted
+    | Triggered
+    | Resumed
+    | TurnCancelled
+    | TaskCancelled
+    | Configured
+    | Recovered
+    | Salvaged
+    | CompactionRequested
+    | GoalSet
+    | GoalEdited
+    | GoalCleared
+    | Answered
+    | ModelStreamed
+    | ModelReplied
+    | ModelFailed
+    | ToolProgressed
+    | ToolFinished
+    | ToolFailed
+    | Checked
+    | TaskFinished
+    | TaskFailed
+    | TaskReported
+    | TimerFired
+    | Requested
+)

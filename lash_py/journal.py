@@ -1,0 +1,250 @@
+"""A machine's history as rows of bytes: what a store keeps, and how a session is opened from it.
+
+`lash_drivers.StoredMachine` puts this together with a store. Use it directly only to keep
+sessions somewhere that is not a `Store`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from lash_py._archive import Archive, Record
+from lash_py._entry import Entry, read_effects_alone, read_entry, steps_in, write_entry
+from lash_py._errors import ProtocolError
+from lash_py._formats import check_format, damaged, stamp
+from lash_py._plain import from_data, to_data
+from lash_py._session import Step, TurnResult
+from lash_py.effects import Effect, Publish
+from lash_py.events import Event, Salvaged
+from lash_py.jsonio import dumps, loads
+from lash_py.machine import salvage, snapshot
+from lash_py.machine.machine import TRANSIENT, Machine, begin, unwrap, wrap
+
+__all__ = ["Journal", "Row", "read_effects", "read_steps"]
+
+CHECKPOINT_EVERY = 256
+
+
+class Stored(Protocol):
+    """A row as a store gives it back."""
+
+    @property
+    def index(self) -> int: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def entry(self) -> bytes: ...
+    @property
+    def records(self) -> bytes: ...
+
+
+class Row:
+    """A new row of the journal. Its bytes are made only when they are asked for.
+
+    `steps` counts the session's steps so far, and `blobs` holds attachments that the machine made.
+    """
+
+    __slots__ = ("_added", "_archive", "blobs", "effects", "event", "index", "steps", "time")
+
+    def __init__(
+        self,
+        index: int,
+        steps: int,
+        time: float,
+        event: Event,
+        effects: Sequence[Effect],
+        added: Sequence[Record],
+        archive: Archive,
+        blobs: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.index = index
+        self.steps = steps
+        self.time = time
+        self.event = event
+        self.effects = effects
+        self.blobs = blobs
+        self._added = added
+        self._archive = archive
+
+    @property
+    def entry(self) -> bytes:
+        """The event, its time and its effects, as JSON."""
+        return dumps(write_entry(self.time, self.event, self.effects, self._added, self._archive))
+
+    @property
+    def records(self) -> bytes:
+        """What the event added to the archive, as JSON; empty if nothing."""
+        return _write_records(self._added)
+
+    def as_entry(self) -> Entry:
+        """Give the row as a recording holds it."""
+        effects, records = tuple(self.effects), tuple(self._added)
+        return Entry(self.index, self.time, self.event, effects, records=records)
+
+
+class _FirstRow:
+    __slots__ = ("_added", "entry")
+    index = steps = 0
+
+    def __init__(self, entry: bytes, added: Sequence[Record]) -> None:
+        self.entry = entry
+        self._added = added
+
+    @property
+    def records(self) -> bytes:
+        return _write_records(self._added)
+
+
+def _write_records(records: Sequence[Record]) -> bytes:
+    return dumps([to_data(record) for record in records]) if records else b""
+
+
+def _read_records(data: bytes) -> Any:
+    return loads(data) if data else []
+
+
+class Journal:
+    """A machine whose events become rows. `head` and `steps` are those of the last row."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.head = 0
+        self.steps = 0
+        self.unsaved: list[Row] = []
+        """A row that opening made and did not write. The first commit must begin with it."""
+        self._state = unwrap(machine)
+        self._checkpointed = 0
+        self._due = False
+
+    def first_row(self) -> Stored:
+        """Give row 0 of a new session. Its `entry` is also the first checkpoint."""
+        return _FirstRow(self.checkpoint(), self._state.archive.records[:])
+
+    def append(self, event: Event, now: float) -> tuple[list[Effect], list[Row]]:
+        """Handle an event, and give its effects and the rows to commit before they start.
+
+        A delta or progress makes no row, until another event depends on it.
+        """
+        s = self._state
+        records = s.archive.records
+        before = len(records)
+        effects = self.machine.handle(event, now)
+        if type(event) in TRANSIENT:
+            return effects, []
+        rows = []
+        for earlier in s.relied_on:
+            self.head += 1
+            rows.append(Row(self.head, self.steps, now, earlier, (), (), s.archive))
+        rows.append(self._row(now, event, effects, records[before:]))
+        return effects, rows
+
+    def _row(self, now: float, event: Event, effects: list[Effect], added: list[Record]) -> Row:
+        s = self._state
+        for effect in effects:
+            if type(effect) is Publish:
+                self.steps += 1
+                if type(effect.item) is TurnResult and effect.run_id[0] == "r":
+                    self._due = True
+        self.head += 1
+        return Row(self.head, self.steps, now, event, effects, added, s.archive, s.blobs or None)
+
+    @property
+    def checkpoint_due(self) -> bool:
+        """Whether a turn has ended, the session is at rest, or many events have passed."""
+        s, since = self._state, self.head - self._checkpointed
+        if self._due or not s.pending:
+            return since > 0
+        # A checkpoint costs as much as what is live, so a big one is taken less often.
+        return since >= CHECKPOINT_EVERY and since >= len(s.pending) + len(s.tasks)
+
+    @property
+    def is_checkpointed(self) -> bool:
+        """Whether the last checkpoint covers every row."""
+        return self.head == self._checkpointed
+
+    def checkpoint(self) -> bytes:
+        """Give the live state after the last row, as JSON."""
+        self._checkpointed, self._due = self.head, False
+        position = {"head": self.head, "steps": self.steps}
+        return dumps({**stamp("checkpoint"), **position, **snapshot.write_live(self._state)})
+
+    @classmethod
+    def open(cls, checkpoint: bytes, records: Iterable[bytes], tail: Sequence[Stored]) -> Journal:
+        """Rebuild a session from a checkpoint, the records up to it and the rows after it.
+
+        If the rows do not replay, because lash-py has changed since a crash, the turn fails:
+        recorded results are kept, and open calls become `interrupted`.
+        """
+        records = list(records)
+        journal = cls._at(checkpoint, records)
+        matched = journal.follow(tail)
+        if matched < len(tail):
+            journal = cls._at(checkpoint, records)
+            journal.follow(tail[:matched])
+            journal._salvage(tail[matched:])
+        return journal
+
+    @classmethod
+    def _at(cls, checkpoint: bytes, records: Iterable[bytes]) -> Journal:
+        data = loads(checkpoint)
+        check_format(data, "checkpoint")
+        with damaged("the stored session"):
+            archive = snapshot.read_archive(each for row in records for each in _read_records(row))
+            journal = cls(wrap(snapshot.read_live(data, archive)))
+            journal.head = journal._checkpointed = data["head"]
+            journal.steps = data["steps"]
+        return journal
+
+    def follow(self, rows: Sequence[Stored]) -> int:
+        """Replay rows that another writer has added, and count those that matched.
+
+        If that is not all of them, this journal is spoilt, and the session must be opened again.
+        """
+        archive = self._state.archive
+        for count, row in enumerate(rows):
+            data, before = loads(row.entry), len(archive.records)
+            with damaged("the journal"):
+                event, time = from_data(data["event"], Event), data["time"]
+            try:
+                effects = self.machine.handle(event, time)
+            except ProtocolError:
+                return count
+            if type(event) not in TRANSIENT:
+                added = archive.records[before:]
+                ours = dumps(write_entry(time, event, effects, added, archive))
+                if loads(ours) != data or loads(_write_records(added) or b"[]") != _read_records(
+                    row.records
+                ):
+                    return count
+            self.head, self.steps = row.index, row.steps
+        return len(rows)
+
+    def _salvage(self, rows: Sequence[Stored]) -> None:
+        s = self._state
+        lost = [
+            read_entry(row.index, loads(row.entry), _read_records(row.records), s.archive)
+            for row in rows
+        ]
+        self.head, self.steps = rows[-1].index, rows[-1].steps
+        before = len(s.archive.records)
+        begin(s)
+        s.now = lost[-1].time
+        salvage.salvage(s, lost)
+        s.awake.clear()
+        event = Salvaged(rows[0].index)
+        self.unsaved = [self._row(s.now, event, s.out, s.archive.records[before:])]
+        self._due = True
+
+
+def read_effects(row: Stored) -> list[Effect]:
+    """Give a stored row's effects, less its model calls, without opening the session."""
+    if row.index == 0:
+        return []
+    return read_effects_alone(loads(row.entry), _read_records(row.records))
+
+
+def read_steps(row: Stored) -> list[Step]:
+    """Give a stored row's steps, without opening the session."""
+    effects = read_effects(row)
+    return steps_in(effects, row.steps - sum(type(effect) is Publish for effect in effects))

@@ -1,0 +1,23 @@
+"""The state machine: the only place where a session's state changes.
+
+Theory of operation. An event is handled in three phases (see `machine.py`):
+
+1. It is checked. One that could never be right raises, and one that comes late is dropped.
+2. Its handler notes what happened, such as a result or an answer, and wakes the runs that care.
+3. Each woken run is advanced (see `turn.py`) until it has to wait. Only this phase starts work.
+
+No handler calls into another run. It wakes that run instead, so the depth of a task tree never
+becomes the depth of the stack, and the modules form layers with no cycle among them:
+
+    machine, snapshot                         the public class, and its form as data
+    inputs, requests, recovery, salvage       handlers of the host's and the tools' events
+    turn                                      the loop
+    replies, calls, builtins, compaction      the loop's steps
+    handoff, delegation, budget, cancel       operations that span runs
+    endings, goals, callers, tasks, ...       single changes of state
+    state, transitions, words                 records, status tables, and what the model reads
+"""
+
+from lash_py.machine.machine import Machine
+
+__all__ = ["Machine"]

@@ -1,0 +1,153 @@
+"""Routing each answer to the record that waits for its effect."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import evolve
+
+from lash_py import events
+from lash_py._errors import ProtocolError
+from lash_py._messages import ErrorKind
+from lash_py._model import DeltaKind
+from lash_py._session import TurnStatus
+from lash_py._verdicts import NeedsApproval
+from lash_py.effects import CallModel, CallTool, Check, StartTimer
+from lash_py.machine import (
+    beginnings,
+    calls,
+    cancel,
+    compaction,
+    replies,
+    requests,
+    tasks,
+    turn,
+    waiters,
+    words,
+)
+from lash_py.machine.records import Holder
+from lash_py.machine.state import State
+
+ANSWERS: dict[type, tuple[type, ...]] = {
+    events.ModelStreamed: (CallModel,),
+    events.ModelReplied: (CallModel,),
+    events.ModelFailed: (CallModel,),
+    events.ToolProgressed: (CallTool, Check),
+    events.ToolFinished: (CallTool,),
+    events.ToolFailed: (CallTool,),
+    events.Checked: (Check,),
+    events.TimerFired: (StartTimer,),
+    events.Requested: (CallTool, Check),
+}
+
+
+def check(s: State, event: Any) -> None:
+    """Refuse an answer to an effect that never was, or that is of another kind."""
+    effect_id, kind = event.id, type(event)
+    if type(effect_id) is str and kind in (events.ToolProgressed, events.Requested):
+        if s.task(effect_id) is None:
+            raise ProtocolError(f"{kind.__name__} names {effect_id!r}, which is no task")
+        return
+    if type(effect_id) is not int or not 0 < effect_id <= s.effect_count:
+        raise ProtocolError(f"{kind.__name__} names {effect_id!r}, which no effect has had")
+    work = s.pending.get(effect_id)
+    if work is None:
+        return
+    if type(work.effect) not in ANSWERS[kind]:
+        raise ProtocolError(f"{kind.__name__} cannot answer a {type(work.effect).__name__}")
+    asks = kind is events.Checked and isinstance(event.verdict, NeedsApproval)
+    if asks and work.holder is not Holder.CALL:
+        raise ProtocolError("only a call can need approval; allow or deny a prompt or an answer")
+
+
+def on_streamed(s: State, event: events.ModelStreamed) -> None:
+    work = s.pending[event.id]
+    if work.holder is not Holder.TURN:
+        return
+    if event.so_far:
+        s.streamed[event.id] = [event.delta.text]
+    elif event.delta.kind is DeltaKind.ANSWER:
+        s.streamed.setdefault(event.id, []).append(event.delta.text)
+    s.publish(s.runs[work.owner], event.delta)
+
+
+def on_progressed(s: State, event: events.ToolProgressed) -> None:
+    if isinstance(event.id, str):
+        # Progress of work that runs outside must be `TaskReported`: no recovery would clear this.
+        if task := s.tasks.get(event.id):
+            if event.id in s.jobs:
+                s.progress[event.id] = event.progress.text
+            s.publish(s.run_at(task.owner) or s.root, evolve(event.progress, task_id=task.id))
+    else:
+        work = s.pending[event.id]
+        call_id = work.effect.call.id if isinstance(work.effect, CallTool) else ""
+        s.publish(s.runs[work.owner], evolve(event.progress, call_id=call_id))
+
+
+def on_replied(s: State, event: events.ModelReplied) -> None:
+    work = s.pending.pop(event.id)
+    s.streamed.pop(event.id, None)
+    if work.holder is Holder.WAITER:
+        requests.on_completed(s, work.slot, event.message)
+    elif (run := s.runs[work.owner]).summary is not None:
+        compaction.on_replied(s, run, run.summary, event.message)
+    else:
+        assert run.turn is not None
+        replies.on_replied(s, run, run.turn, event.message)
+
+
+def on_model_failed(s: State, event: events.ModelFailed) -> None:
+    work = s.pending.pop(event.id)
+    s.streamed.pop(event.id, None)
+    if work.holder is Holder.WAITER:
+        requests.on_completion_failed(s, work.slot, event.error)
+    elif (run := s.runs[work.owner]).summary is not None:
+        compaction.on_failed(s, run, run.summary, event.error)
+    else:
+        assert run.turn is not None
+        replies.on_failed(s, run, run.turn, event.error)
+
+
+def on_tool_finished(s: State, event: events.ToolFinished) -> None:
+    work = s.pending.pop(event.id)
+    calls.on_finished(s, s.runs[work.owner], work.slot, event)
+
+
+def on_tool_failed(s: State, event: events.ToolFailed) -> None:
+    work = s.pending.pop(event.id)
+    calls.on_failed(s, s.runs[work.owner], work.slot, event)
+
+
+def on_checked(s: State, event: events.Checked) -> None:
+    work = s.pending.pop(event.id)
+    run = s.runs[work.owner]
+    s.write(event.writes)
+    waiters.release(s, event.id, cut_off=False)
+    if work.holder is Holder.CALL:
+        calls.on_checked(s, run, work.slot, event)
+    elif work.holder is Holder.INPUT:
+        beginnings.on_screened(s, run, event.id, event.verdict)
+    else:
+        assert run.turn is not None
+        turn.on_answer_checked(s, run, run.turn, event.verdict)
+
+
+def on_timer(s: State, event: events.TimerFired) -> None:
+    work = s.pending.pop(event.id)
+    if work.holder is Holder.JOB:
+        tasks.on_timer(s, work.owner, event.id)
+        return
+    if work.holder is Holder.WAITER:
+        requests.complete(s, work.slot)
+        return
+    run = s.runs[work.owner]
+    s.wake(run)
+    if work.holder is Holder.CALL:
+        calls.on_timer(s, run, work.slot)
+    elif work.holder is Holder.SUMMARY:
+        assert run.summary is not None
+        run.summary.effect = 0
+    elif run.turn is not None and run.turn.effect == event.id:
+        run.turn.effect = 0
+    else:
+        cancel.halt(s, run, TurnStatus.LIMITED, ErrorKind.TIMEOUT, words.TIME_LIMIT)

@@ -1,0 +1,66 @@
+"""Beginning a turn, and screening the prompts that go into one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lash_py._messages import UserMessage
+from lash_py._session import TurnResult, TurnStatus
+from lash_py._verdicts import Allow, Verdict
+from lash_py.effects import Check, Return
+from lash_py.machine import budget, callers, stalls, words
+from lash_py.machine.records import Holder, Input, Run, Span, Turn
+from lash_py.machine.state import State
+
+
+def begin_turn(s: State, run: Run, *, prompted: bool) -> Turn:
+    """Begin a turn on what is in the run's inbox."""
+    run.turns += 1
+    run.auto_turns = 0 if prompted else run.auto_turns + 1
+    turn = run.turn = Turn(run.turns, inputs=dict(run.inputs), goal_id=run.goal_id)
+    if not run.task_id:
+        run.goal_id = ""  # a root's is inherited for one turn only
+        s.span = s.span or Span(s.task_count)
+        if prompted:
+            s.goal_idle_turns = 0
+    if (s.goal_wrap_up and not run.task_id) or budget.is_winding_down(s, turn):
+        budget.wrap_up(s, run, turn)
+    turn.seconds_left = s.agents[run.agent_id].limits.max_seconds
+    stalls.start_clock(s, run)
+    s.wake(run)
+    return turn
+
+
+def screen(s: State, run: Run, item: Input) -> None:
+    """Send a prompt to the hooks, unless it is with them already."""
+    if not item.effect:
+        assert isinstance(item.message, UserMessage)
+        turn = run.turns + (run.turn is None)
+        check = Check(s.next_id(), item.message, run_id=run.id, agent_id=run.agent_id, turn=turn)
+        item.effect = s.start(check, Holder.INPUT, run.id)
+
+
+def being_screened(run: Run, effect_id: int) -> Input:
+    return next(
+        item for items in (run.inbox, run.queue) for item in items if item.effect == effect_id
+    )
+
+
+def on_screened(s: State, run: Run, effect_id: int, verdict: Verdict) -> None:
+    item = being_screened(run, effect_id)
+    item.effect, item.screened = 0, True
+    s.wake(run)
+    if isinstance(verdict, Allow):
+        item.note = verdict.notice
+        if verdict.prompt is not None:
+            item.message = UserMessage(verdict.prompt)
+        return
+    (run.inbox if item in run.inbox else run.queue).remove(item)
+    reason = f"the prompt was refused: {verdict.reason or words.NO_REASON}"
+    refusal: TurnResult[Any] = TurnResult(TurnStatus.FAILED, reason=reason)
+    if run.task_id:
+        run.last = refusal
+    elif item.key is None:
+        s.out.append(Return((), refusal))
+    else:
+        callers.release_aside(s, [item.key], refusal)

@@ -1,0 +1,73 @@
+"""Counting each reply's usage once, and winding down when the goal's budget is spent."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from lash_py._messages import NoticeKind, Usage
+from lash_py._session import Goal, GoalStatus
+from lash_py.machine import cancel, goals, words
+from lash_py.machine.records import Run, Turn, Urgency
+from lash_py.machine.state import State
+
+WRAP_UP_REPLIES = 3
+
+
+def count(s: State, run: Run, source: str, usage: Usage | None) -> None:
+    """Add usage to the session, the run's turn, the turns that wait for it, and the goal."""
+    if usage is None:
+        return
+    before = s.usage.get(source)
+    s.usage[source] = usage if before is None else before + usage
+    each: Run | None = run
+    while each is not None:
+        if each.turn is not None:
+            each.turn.usage += usage
+        each = s.run_at(s.tasks[each.task_id].owner) if each.foreground else None
+    if s.goal is not None and goals.covers(s, run.turn):
+        tokens = max(0, usage.input_tokens - usage.cached_tokens) + usage.output_tokens
+        if tokens:
+            save_within_budget(s, evolve(s.goal, tokens_used=s.goal.tokens_used + tokens))
+
+
+def save_within_budget(s: State, goal: Goal) -> None:
+    """Write the goal, as `budget_limited` if this change leaves it with nothing to spend."""
+    if not goals.is_spent(goal) or goal.status in (GoalStatus.BUDGET_LIMITED, GoalStatus.COMPLETE):
+        goals.save(s, goal)
+        return
+    s.goal_wrap_up = goals.covers(s, s.root.turn)
+    s.over_budget = True
+    goals.save(s, evolve(goal, status=GoalStatus.BUDGET_LIMITED, reason=words.BUDGET_SPENT))
+
+
+def wind_down(s: State) -> None:
+    """Stop the background delegations, and give every other turn its last replies."""
+    s.over_budget = False
+    for run in list(s.runs.values()):
+        if run.task_id and not run.foreground and run.id in s.runs:
+            cancel.stop_tree(s, run.task_id, words.BUDGET_SPENT, quiet=True)
+    for run in s.runs.values():
+        if run.turn is not None and goals.covers(s, run.turn):
+            wrap_up(s, run, run.turn)
+
+
+def wrap_up(s: State, run: Run, turn: Turn) -> None:
+    if not run.task_id:
+        s.goal_wrap_up = False
+    if s.goal is not None:
+        turn.goal_id = s.goal.goal_id
+    if turn.last_reply is None:
+        turn.last_reply = turn.replies + WRAP_UP_REPLIES
+        s.tell(run, words.WRAP_UP.format(calls=WRAP_UP_REPLIES), NoticeKind.GOAL, Urgency.STEER)
+
+
+def is_winding_down(s: State, turn: Turn | None) -> bool:
+    spent = s.goal is not None and s.goal.status is GoalStatus.BUDGET_LIMITED
+    return spent and goals.covers(s, turn)
+
+
+def reprieve(s: State) -> None:
+    """There is a budget again, so turns that were wrapping up may go on."""
+    for run in s.runs.values():
+        if run.turn is not None and not run.turn.limit:
+            run.turn.last_reply = None

@@ -1,0 +1,113 @@
+"""Deciding when callers get their result. Every key gets exactly one `Return`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from attrs import evolve
+
+from lash_py._archive import Outcome
+from lash_py._session import GoalStatus, Question, TurnResult, TurnStatus
+from lash_py.effects import Return
+from lash_py.machine import stalls
+from lash_py.machine.records import NO_USAGE, Turn
+from lash_py.machine.state import State
+
+
+def is_known(s: State, key: str | None) -> bool:
+    return key is not None and (key in s.callers or key in s.archive.outcomes)
+
+
+def expect(s: State, key: str | None) -> None:
+    if key is not None:
+        s.callers[key] = True
+
+
+def open_questions(s: State) -> tuple[Question, ...]:
+    return tuple([each.question for each in s.questions.values()])
+
+
+def release(s: State, keys: Iterable[str], result: TurnResult[Any]) -> None:
+    """Give the session's next result to these callers, and to those that resumed."""
+    keys = (*keys, *s.resumers)
+    s.resumers = []
+    s.reported = list(s.questions) or None
+    s.archive.add(Outcome(result, keys))
+    s.out.append(Return(tuple([key for key in keys if s.callers.pop(key, False)]), result))
+
+
+def release_aside(s: State, keys: Iterable[str | None], result: TurnResult[Any]) -> None:
+    """Give a result to these callers only: their prompt or compaction had no turn."""
+    if named := tuple([key for key in keys if key is not None]):
+        s.archive.add(Outcome(result, named, aside=True))
+        if owed := tuple([key for key in named if s.callers.pop(key, False)]):
+            s.out.append(Return(owed, result))
+
+
+def note_turn(s: State, turn: Turn, result: TurnResult[Any]) -> None:
+    assert s.span is not None
+    s.span.keys += turn.keys
+    s.span.usage = result.usage if s.span.last is None else s.span.usage + result.usage
+    s.span.last = result
+
+
+def goal_goes_on(s: State) -> bool:
+    return s.goal is not None and (s.goal.status is GoalStatus.ACTIVE or s.goal_wrap_up)
+
+
+def close_span(s: State, instead: TurnResult[Any] | None = None) -> None:
+    """Return the last turn's result, or `instead`, with the usage of all the span's turns."""
+    span, s.span = s.span, None
+    if span is None or span.last is None:
+        return
+    result = span.last
+    if instead is not None and instead.status is not result.status:
+        result = evolve(instead, text=result.text)
+    questions = open_questions(s)
+    if result.usage is not span.usage or result.questions != questions:
+        result = evolve(result, usage=span.usage, questions=questions)
+    release(s, span.keys, result)
+
+
+def settle(s: State) -> None:
+    """After an event: release the callers if only the host can move things on, or nothing can."""
+    root = s.root
+    if not s.questions:
+        s.stalled, s.reported, waiting = False, None, False
+    elif root.turn is not None:
+        asking = stalls.blockers(s, root)
+        s.stalled = bool(asking)
+        waiting = any(not stalls.is_attended(s, run) for run in asking)
+    else:
+        runs = [s.runs[each.run_id] for each in s.questions.values()]
+        s.stalled = not root.queue and root.summary is None
+        waiting = s.stalled and any(not stalls.is_attended(s, run) for run in runs)
+    if s.questions or s.clocks_paused:
+        stalls.sync_clocks(s)
+
+    if waiting:
+        if s.callers or s.reported != list(s.questions):
+            release(s, [key for key in s.callers if key not in s.resumers], _waiting(s))
+    elif root.turn is not None:
+        s.reported = None
+    elif s.resumers and not _will_go_on(s):
+        last = s.archive.last_result
+        if last is None or last.status is TurnStatus.WAITING:
+            last = TurnResult(TurnStatus.COMPLETED)
+        release(s, (), evolve(last, questions=open_questions(s)))
+
+
+def _will_go_on(s: State) -> bool:
+    root = s.root
+    if root.queue or root.summary or s.questions or goal_goes_on(s):
+        return True
+    # A task that runs outside may take days, so nobody is kept waiting for it.
+    return bool(root.busy) and any(not (t.daemon or t.outside) for t in s.tasks.values())
+
+
+def _waiting(s: State) -> TurnResult[Any]:
+    turn, span = s.root.turn, s.span
+    text = turn.text if turn else span.last.text if span and span.last else ""
+    usage = (span.usage if span else NO_USAGE) + (turn.usage if turn else NO_USAGE)
+    return TurnResult(TurnStatus.WAITING, text=text, usage=usage, questions=open_questions(s))

@@ -1,0 +1,209 @@
+"""Taking the calls of one reply from held to running: order, policy, checks and retries."""
+
+from __future__ import annotations
+
+from lash_py._errors import ContextError, FormatError, ProtocolError
+from lash_py._messages import ErrorKind
+from lash_py._session import QuestionKind, ToolRaised
+from lash_py._spec import Decision, Gate, ToolSpec
+from lash_py._verdicts import Deny, NeedsApproval, Output
+from lash_py.effects import CallTool, Check
+from lash_py.events import Checked, ToolFailed, ToolFinished
+from lash_py.jsonio import normalize
+from lash_py.machine import builtins, offers, questions, results, retries, schemas, tasks, words
+from lash_py.machine.records import Batch, Call, Holder, Run, Turn
+from lash_py.machine.state import State
+from lash_py.machine.transitions import CallStatus
+
+
+def pump(s: State, run: Run, turn: Turn, batch: Batch) -> None:
+    """Admit calls for as long as there is a free slot and a call that may take it."""
+    slots = s.agents[run.agent_id].limits.max_parallel_calls
+    while turn.batch is batch and len(batch.active) < slots:
+        if batch.ready:
+            _admit(s, run, batch, batch.ready.pop(0))
+        elif batch.next < len(batch.calls) and _may_pass(s, run, batch):
+            batch.next += 1
+            if batch.calls[batch.next - 1].result is None:
+                _admit(s, run, batch, batch.next - 1)
+        else:
+            return
+
+
+def _may_pass(s: State, run: Run, batch: Batch) -> bool:
+    if batch.done >= batch.next:
+        return True
+    before, call = batch.calls[batch.next - 1], batch.calls[batch.next]
+    # A tool that is still being resolved may turn out to be serial.
+    if before.result is None and (before.tool is None or before.tool.serial):
+        return False
+    tool = offers.toolset(s, run).tools.get(call.call.name) or call.tool
+    return tool is None or not tool.serial
+
+
+def _admit(s: State, run: Run, batch: Batch, index: int) -> None:
+    """Take a call as far as it can go. It comes here again after each check, answer and delay."""
+    call = batch.calls[index]
+    name = call.call.name
+    spec, toolset = s.agents[run.agent_id], offers.toolset(s, run)
+    checked = call.checked == len(s.archive.specs)
+    withdrawn = name in s.overrides.get(run.agent_id, ())
+    offered = toolset.tools.get(name)
+    tool = call.tool = offered or (call.tool if checked and not withdrawn else None)
+    if tool is None and (checked or withdrawn or not spec.late_tools):
+        text = words.UNKNOWN_TOOL.format(name=name)
+        return results.settle(s, run, index, text, ErrorKind.UNKNOWN_TOOL)
+
+    builtin = name in toolset.builtins
+    is_finish = builtin and name == "finish"
+    decision = Decision.ALLOW if is_finish else offers.decide(s, run, name)
+    if decision is Decision.DENY:
+        text = words.DENIED_BY_POLICY.format(name=name)
+        return results.settle(s, run, index, text, ErrorKind.DENIED)
+
+    try:
+        values = call.call.parse()
+        arguments = schemas.parse(name, values) if builtin and not is_finish else None
+        values = normalize(values) if is_finish else values
+    except (FormatError, ProtocolError) as error:
+        template = words.BAD_ARGUMENTS if isinstance(error, FormatError) else words.WRONG_ARGUMENTS
+        text = template.format(name=name, problem=error)
+        return results.settle(s, run, index, text, ErrorKind.INVALID_ARGUMENTS)
+
+    must_ask = (
+        (decision is Decision.ASK or call.concern is not None)
+        and not (call.approved or is_finish)
+        and name not in s.allowed.get(run.agent_id, ())
+    )
+    needs_validating = not builtin and (must_ask or call.edited)
+    if tool is None or (not checked and (needs_validating or _wants_check(s, run, tool))):
+        return _check(s, run, batch, index, offered=offered is not None)
+    if tool.serial and batch.done < index == batch.next - 1:
+        call.move(CallStatus.HELD)
+        batch.next = index
+    elif must_ask:
+        questions.ask_about_call(s, run, index, QuestionKind.APPROVAL)
+    elif is_finish:
+        call.output = call.output or Output(values)
+        results.settle(s, run, index, words.FINISHED)
+    elif arguments is not None:
+        builtins.run_builtin(s, run, index, arguments)
+    elif tool.external:
+        questions.ask_about_call(s, run, index, QuestionKind.EXTERNAL)
+    elif tool.background:
+        _start_task(s, run, index, call, tool)
+    else:
+        _start(s, run, batch, index, tool)
+    return None
+
+
+def _wants_check(s: State, run: Run, tool: ToolSpec) -> bool:
+    if tool.preflight or Gate.CALL in s.agents[run.agent_id].gates:
+        return True
+    return bool(run.bound_by) and any(Gate.CALL in s.agents[each].gates for each in run.bound_by)
+
+
+def _check(s: State, run: Run, batch: Batch, index: int, *, offered: bool) -> None:
+    call = batch.calls[index]
+    call.move(CallStatus.CHECKING)
+    call.checked, call.concern = len(s.archive.specs), None
+    batch.active.append(index)
+    check = Check(
+        s.next_id(),
+        call.call,
+        run_id=run.id,
+        agent_id=run.agent_id,
+        turn=run.turns,
+        offered=offered,
+    )
+    call.effect = s.start(check, Holder.CALL, run.id, index)
+
+
+def _start(s: State, run: Run, batch: Batch, index: int, tool: ToolSpec) -> None:
+    call = batch.calls[index]
+    call.move(CallStatus.RUNNING)
+    call.started = True
+    batch.active.append(index)
+    effect = CallTool(
+        s.next_id(),
+        call.call,
+        run_id=run.id,
+        agent_id=run.agent_id,
+        turn=run.turns,
+        attempt=call.attempt,
+        max_attempts=tool.retry.attempts if tool.retry else 1,
+    )
+    call.effect = s.start(effect, Holder.CALL, run.id, index)
+    if tool.timeout is not None:
+        call.timer = s.start_timer(tool.timeout, Holder.CALL, run.id, index)
+
+
+def _start_task(s: State, run: Run, index: int, call: Call, tool: ToolSpec) -> None:
+    try:
+        task = tasks.start_background(s, run, call.call, tool)
+    except ContextError as error:
+        results.settle(s, run, index, str(error), ErrorKind.FAILED)
+    else:
+        s.goal_progressed = True
+        results.settle_json(s, run, index, {"task_id": task.id, "status": task.status.value})
+
+
+def on_checked(s: State, run: Run, index: int, event: Checked) -> None:
+    batch = results.batch_of(run)
+    call, verdict = batch.calls[index], event.verdict
+    if isinstance(verdict, Deny):
+        text = verdict.reason
+        if verdict.kind is ErrorKind.DENIED:
+            text = words.DENIED_BY_HOOK.format(reason=text or words.NO_REASON)
+        results.settle(s, run, index, text, verdict.kind)
+        return
+    results.stop_work(s, batch, index)
+    call.tool = call.tool or event.tool
+    call.output = event.output if call.call.name == "finish" else None
+    if isinstance(verdict, NeedsApproval):
+        call.concern = verdict.reason
+    results.make_ready(s, run, index)
+
+
+def on_finished(s: State, run: Run, index: int, event: ToolFinished) -> None:
+    s.write(event.writes)
+    s.goal_progressed = True
+    results.batch_of(run).calls[index].output = event.output
+    results.settle(s, run, index, event.content)
+
+
+def on_failed(s: State, run: Run, index: int, event: ToolFailed) -> None:
+    if event.traceback:
+        call_id = results.batch_of(run).calls[index].call.id
+        s.publish(run, ToolRaised(event.traceback, call_id=call_id))
+    if not (event.retryable and _retry(s, run, index, event.retry_after)):
+        results.settle(s, run, index, event.message, event.kind)
+
+
+def on_timer(s: State, run: Run, index: int) -> None:
+    call = results.batch_of(run).calls[index]
+    if call.status is CallStatus.WAITING:
+        builtins.on_wait_timeout(s, run, index)
+    elif call.status is CallStatus.BACKOFF:
+        call.effect = 0
+        call.attempt += 1
+        results.make_ready(s, run, index)
+    else:
+        assert call.tool is not None
+        if not (call.tool.repeatable and _retry(s, run, index, None)):
+            why = words.TIMED_OUT.format(seconds=call.tool.timeout)
+            results.cut_short(s, run, index, ErrorKind.TIMEOUT, why)
+
+
+def _retry(s: State, run: Run, index: int, hint: float | None) -> bool:
+    batch = results.batch_of(run)
+    call = batch.calls[index]
+    retry = call.tool.retry if call.tool else None
+    if retry is None or call.attempt >= retry.attempts:
+        return False
+    results.stop_work(s, batch, index)
+    call.move(CallStatus.BACKOFF)
+    call.effect = s.start_timer(
+        retries.backoff(retry, call.attempt, hint), Holder.CALL, run.id, index
+    )
+    return True

@@ -1,0 +1,212 @@
+"""Replacing a run's older history with a summary.
+
+The older messages go to the model as plain text, a piece at a time, each with the summary so far.
+Nothing changes until the last piece has been summarised.
+"""
+
+from __future__ import annotations
+
+from lash_py._archive import Compacted
+from lash_py._history import History
+from lash_py._messages import (
+    AssistantMessage,
+    Attachment,
+    Message,
+    Notice,
+    NoticeKind,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from lash_py._model import ModelError, ModelErrorKind, ModelRequest, Purpose, ToolChoice
+from lash_py._session import TurnResult, TurnStatus
+from lash_py.effects import CallModel
+from lash_py.machine import (
+    budget,
+    callers,
+    endings,
+    goals,
+    handoff,
+    offers,
+    results,
+    retries,
+    words,
+)
+from lash_py.machine.records import Holder, Run, Summary, Turn
+from lash_py.machine.state import State
+
+CHARS_PER_TOKEN = 4
+ATTACHMENT_CHARS = 6000
+MIN_ROOM = 1000
+MAX_OVERFLOWS = 2
+
+
+def _size(message: Message) -> int:
+    """Estimate a message's weight in a request, in characters."""
+    if isinstance(message, Notice):
+        return len(message.text) + 16
+    size = 16
+    for part in message.parts:
+        match part:
+            case Text() | Thinking():
+                size += len(part.text)
+            case ToolCall():
+                size += len(part.name) + len(part.arguments)
+            case Attachment():
+                size += ATTACHMENT_CHARS
+            case _:
+                size += len(part.data)
+    return size
+
+
+def is_due(s: State, run: Run, turn: Turn) -> bool:
+    threshold = s.agents[run.agent_id].compaction.threshold
+    if threshold is None or turn.threshold_off or turn.compacted_at == turn.replies:
+        return False
+    messages = s.archive.window(run.id).messages
+    run.tokens += sum(map(_size, messages[run.measured :])) // CHARS_PER_TOKEN
+    run.measured = len(messages)
+    return run.tokens > threshold
+
+
+def start(s: State, run: Run, *, overflows: int = 0) -> bool:
+    """Begin a compaction, unless there is nothing to summarise."""
+    settings = s.agents[run.agent_id].compaction
+    messages = s.archive.window(run.id).messages
+    sizes = [_size(message) for message in messages]
+    keep = min(settings.keep_tokens * CHARS_PER_TOKEN, sum(sizes) // 2)
+    cut = _cut(messages, sizes, keep, keep_last=overflows < MAX_OVERFLOWS)
+    if overflows and not cut:
+        cut = _cut(messages, sizes, 0, keep_last=False)
+    keys, run.compact_for = run.compact_for or [], None
+    if run.turn is not None:
+        run.turn.compacted_at = run.turn.replies
+    if not cut:
+        callers.release_aside(s, keys, TurnResult(TurnStatus.COMPLETED))
+        return False
+    room = 2 * sum(sizes)
+    if overflows:
+        room = sum(sizes) // 2
+    elif settings.threshold is not None:
+        room = settings.threshold * CHARS_PER_TOKEN
+    run.summary = Summary(cut, max(room, MIN_ROOM), keys=keys, overflow=bool(overflows))
+    return True
+
+
+def _cut(messages: list[Message], sizes: list[int], keep: int, *, keep_last: bool) -> int:
+    """Count the messages to summarise, so that about `keep` characters stay; 0 if none can be."""
+    cut = len(messages)
+    # The user's unanswered words always stay. So does the last exchange, while there is a choice.
+    while cut and isinstance(messages[cut - 1], UserMessage | Notice):
+        cut -= 1
+    if keep_last and cut == len(messages) and cut and isinstance(messages[-1], ToolResult):
+        while isinstance(messages[cut - 1], ToolResult):
+            cut -= 1
+        cut -= 1
+    kept = sum(sizes[cut:])
+    for index in range(cut - 1, 0, -1):
+        kept += sizes[index]
+        if kept > keep:
+            break
+        if not isinstance(messages[index], ToolResult):
+            cut = index
+    first = messages[0] if messages else None
+    only_summary = cut == 1 and isinstance(first, Notice) and first.kind is NoticeKind.SUMMARY
+    return 0 if only_summary else cut
+
+
+def _render(message: Message) -> str:
+    if isinstance(message, Notice):
+        return f"[notice] {message.text}"
+    if isinstance(message, AssistantMessage):
+        calls = [f"[agent calls {call.name}] {call.arguments}" for call in message.calls]
+        return "\n".join([f"[agent] {message.text}"] * bool(message.text) + calls)
+    label = "user"
+    if isinstance(message, ToolResult):
+        label = f"{message.error or 'result'} from {message.name}"
+    files = [
+        f" [attached: {part.name or part.media_type}]"
+        for part in message.parts
+        if isinstance(part, Attachment)
+    ]
+    return f"[{label}] {message.text}{''.join(files)}"
+
+
+def request_piece(s: State, run: Run, summary: Summary) -> None:
+    messages = s.archive.window(run.id).messages
+    so_far = results.clip(summary.text, summary.room // 2)
+    room = summary.room - len(so_far)
+    lines = [results.clip(_render(messages[summary.position]), room)]
+    room -= len(lines[0])
+    for index in range(summary.position + 1, summary.cut):
+        line = _render(messages[index])
+        if (room := room - len(line) - 1) < 0:
+            break
+        lines.append(line)
+    summary.upto = summary.position + len(lines)
+    text = words.SUMMARY_SO_FAR.format(summary=so_far) if so_far else ""
+    request = ModelRequest(
+        instructions=s.agents[run.agent_id].compaction.prompt or words.SUMMARISE,
+        messages=History([UserMessage(text + words.CONVERSATION.format(text="\n".join(lines)))]),
+        tool_choice=ToolChoice.NONE,
+        agent_id=run.agent_id,
+        run_id=run.id,
+        turn=run.turns,
+        attempt=summary.attempts.total,
+        model_index=retries.model_index(s, run, summary.attempts),
+        purpose=Purpose.COMPACTION,
+        generation=run.generation,
+    )
+    summary.effect = s.start(CallModel(s.next_id(), request), Holder.SUMMARY, run.id)
+
+
+def on_replied(s: State, run: Run, summary: Summary, message: AssistantMessage) -> None:
+    summary.effect = 0
+    s.wake(run)
+    budget.count(s, run, Purpose.COMPACTION.value, message.usage)
+    if message.usage is not None:
+        summary.usage += message.usage
+    if not message.text.strip() or message.finish.value in ("refusal", "content_filter"):
+        _give_up(s, run, summary, ModelError(ModelErrorKind.SERVER, "the model wrote no summary"))
+        return
+    summary.text, summary.position = message.text, summary.upto
+    summary.attempts.total = summary.attempts.with_model = 1
+    if summary.position < summary.cut:
+        return
+    notice = Notice(words.SUMMARY.format(summary=summary.text), kind=NoticeKind.SUMMARY)
+    s.archive.add(Compacted(run.id, summary.cut, notice))
+    s.publish(run, notice)
+    offers.renew(s, [run])
+    run.summary, run.offer, run.tokens, run.measured = None, -1, 0, 0
+    if not run.task_id:
+        goals.restate(s)
+    handoff.restate_tasks(s, run)
+    done = TurnResult(TurnStatus.COMPLETED, text=summary.text, usage=summary.usage)
+    callers.release_aside(s, summary.keys, done)
+
+
+def on_failed(s: State, run: Run, summary: Summary, error: ModelError) -> None:
+    summary.effect = 0
+    s.wake(run)
+    if error.kind is ModelErrorKind.OVERFLOW and summary.room > MIN_ROOM:
+        summary.room = max(summary.room // 2, MIN_ROOM)
+        summary.attempts.total += 1
+    elif (delay := retries.after_model_error(s, run, summary.attempts, error)) is None:
+        _give_up(s, run, summary, error)
+    elif delay:
+        summary.effect = s.start_timer(delay, Holder.SUMMARY, run.id)
+
+
+def _give_up(s: State, run: Run, summary: Summary, error: ModelError) -> None:
+    run.summary = None
+    reason = f"the history could not be summarised ({error})"
+    failed = TurnResult(TurnStatus.FAILED, usage=summary.usage, reason=reason, error=error)
+    callers.release_aside(s, summary.keys, failed)
+    if run.turn is None:
+        return
+    run.turn.threshold_off = True
+    if summary.overflow:
+        reason = f"the request overflows the model's context, and {reason}"
+        endings.end_turn(s, run, TurnStatus.FAILED, reason=reason, error=error)

@@ -1,0 +1,134 @@
+"""Sub-agents' runs: launching, resuming and finishing them."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from lash_py._archive import Said
+from lash_py._errors import ContextError
+from lash_py._messages import (
+    AssistantMessage,
+    Content,
+    Message,
+    Notice,
+    NoticeKind,
+    ToolCall,
+    UserMessage,
+)
+from lash_py._plain import from_data
+from lash_py._session import Task, TaskStatus, TurnStatus
+from lash_py._spec import Gate
+from lash_py.machine import budget, cancel, goals, tasks, tree, waiters, words
+from lash_py.machine.records import Input, Run, Urgency
+from lash_py.machine.state import State
+from lash_py.requests import AwaitTurn
+
+
+def launch(
+    s: State,
+    owner: Run,
+    parent: str,
+    call: ToolCall | None,
+    agent_id: str,
+    prompt: Content,
+    *,
+    foreground: bool,
+    fork_context: bool,
+    name: str | None = None,
+) -> Task:
+    """Start a run of `agent_id`, or raise `ContextError` with nothing changed."""
+    if owner.depth >= (limit := s.spec.limits.max_depth):
+        raise ContextError("too_deep", f"delegation may go at most {limit} deep; do the work here")
+    _check_budget(s, owner, foreground)
+    task = tasks.draft(s, owner, parent, call, name)
+    run = Run(task.id, agent_id, task.id, owner.depth + 1, bound_by(owner, agent_id))
+    if fork_context:
+        for message in s.archive.window(owner.id).messages:
+            if visible := _visible(message):
+                s.archive.add(Said(visible, run.id))
+    _enter(s, owner, run, foreground)
+    give_prompt(s, run, prompt)
+    return tasks.add(s, evolve(task, agent_id=agent_id, run_id=run.id))
+
+
+def bound_by(run: Run, agent_id: str) -> tuple[str, ...]:
+    """List the agents that bind a child or successor of `run` which is `agent_id`."""
+    return tuple(each for each in dict.fromkeys((*run.bound_by, run.agent_id)) if each != agent_id)
+
+
+def _check_budget(s: State, owner: Run, foreground: bool) -> None:
+    if not foreground and budget.is_winding_down(s, owner.turn):
+        raise ContextError("budget_spent", f"nothing new can start, because {words.BUDGET_SPENT}")
+
+
+def _visible(message: Message) -> Message | None:
+    if isinstance(message, Notice):
+        return message if message.kind is NoticeKind.SUMMARY else None
+    if isinstance(message, UserMessage | AssistantMessage) and message.text:
+        return type(message)(message.text)
+    return None
+
+
+def _enter(s: State, owner: Run, run: Run, foreground: bool) -> None:
+    run.foreground, run.quiet, run.stale = foreground, False, True
+    run.inputs = dict(owner.turn.inputs if owner.turn else owner.inputs)
+    run.goal_id = s.goal.goal_id if s.goal and goals.covers(s, owner.turn) else ""
+    s.runs[run.id] = run
+    s.wake(run)
+
+
+def give_prompt(s: State, run: Run, prompt: Content) -> None:
+    screened = Gate.PROMPT not in s.agents[run.agent_id].gates
+    run.queue.append(Input(UserMessage(prompt), screened=screened))
+    s.wake(run)
+
+
+def resume(s: State, owner: Run, task: Task, prompt: str | None, *, foreground: bool) -> Task:
+    """Start a stopped delegation again, from its stored history."""
+    _check_budget(s, owner, foreground)
+    tasks.check_room(s, task.parent, task.name)
+    s.questions.pop(recovery_id(task), None)
+    tasks.mark_told(owner, task)
+    run: Run = from_data(s.archive.parked[task.id], Run)
+    run.auto_turns, run.busy, run.last = 0, 0, None
+    _enter(s, owner, run, foreground)
+    if prompt:
+        give_prompt(s, run, prompt)
+    else:
+        run.queue.append(Input(Notice(words.RESUMED)))
+    running = evolve(task, status=TaskStatus.RUNNING, result=None, error=None, ended_at=None)
+    return tasks.add(s, evolve(running, launches=task.launches + 1))
+
+
+def can_resume(s: State, task: Task) -> bool:
+    return task.status is TaskStatus.STOPPED and task.id in s.archive.parked
+
+
+def recovery_id(task: Task) -> str:
+    return f"recover-{task.id}-{task.launches}"
+
+
+def has_failed(s: State, run: Run) -> bool:
+    """Say whether a delegation must end now. A tool that holds one open may try it again."""
+    failed = run.last is not None and run.last.status is TurnStatus.FAILED
+    return failed and run.task_id not in s.holds
+
+
+def rest(s: State, run: Run) -> None:
+    """A sub-agent has nothing left to answer: finish it, once its own tasks have."""
+    if run.task_id in s.holds:
+        for number in waiters.on_task(s, run.task_id, AwaitTurn):
+            waiters.respond(s, number, run.last)
+    elif any(item.urgency is not Urgency.QUIET for item in run.inbox):
+        limit = s.agents[run.agent_id].limits.max_auto_turns
+        finish(s, run, TaskStatus.FAILED, words.AUTO_TURN_LIMIT.format(limit=limit))
+    elif not run.busy and not any(each.run_id == run.id for each in s.questions.values()):
+        finish(s, run, TaskStatus.COMPLETED, run.last.reason if run.last else "")
+
+
+def finish(s: State, run: Run, status: TaskStatus, error: str) -> None:
+    cancel.cancel_all(s, tree.descendants(s, run.task_id), words.OWNER_ENDED)
+    answer = tasks.latest_answer(run)
+    cancel.retire(s, run)
+    s.goal_progressed |= status is TaskStatus.COMPLETED
+    tasks.end(s, run.task_id, status, result=answer, error=error or None, quiet=run.quiet)

@@ -1,0 +1,109 @@
+"""Ending a turn, and stopping what it has in flight."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lash_py._messages import AssistantMessage, ErrorKind, Finish, Text, UserMessage
+from lash_py._model import Delta, ModelError
+from lash_py._session import TurnResult, TurnStatus
+from lash_py.events import ModelStreamed
+from lash_py.machine import callers, goals, results, waiters
+from lash_py.machine.records import Input, Run, Urgency
+from lash_py.machine.state import State
+
+
+def interrupt(s: State, run: Run, kind: ErrorKind, why: str) -> None:
+    """Abort a run's work, keeping its streamed text and giving each open call a result."""
+    if (summary := run.summary) is not None:
+        s.abort(summary.effect)
+        run.summary = None
+        callers.release_aside(s, summary.keys, TurnResult(TurnStatus.CANCELLED, reason=why))
+    turn = run.turn
+    if turn is None:
+        return
+    if text := "".join(s.streamed.get(turn.effect, ())):
+        s.relied_on.append(ModelStreamed(turn.effect, Delta(text), so_far=True))
+        partial = AssistantMessage((Text(text),), finish=Finish.CANCELLED)
+        turn.text, turn.finish = partial.text, partial.finish
+        s.say(run, partial)
+    abort_check(s, turn.effect)
+    turn.effect = 0
+    if (batch := turn.batch) is not None:
+        batch.ready.clear()
+        for index in range(batch.done, len(batch.calls)):
+            if batch.calls[index].result is None:
+                results.cut_short(s, run, index, kind, why)
+        turn.batch = None
+
+
+def abort_check(s: State, effect_id: int) -> None:
+    """Abort an effect that, being a `Check`, may have hooks with requests open."""
+    s.abort(effect_id)
+    waiters.release(s, effect_id, cut_off=True)
+
+
+def end_turn(
+    s: State,
+    run: Run,
+    status: TurnStatus,
+    *,
+    reason: str = "",
+    error: ModelError | None = None,
+) -> None:
+    """End a turn that has nothing in flight. The loop decides when its callers return."""
+    turn = run.turn
+    assert turn is not None and turn.batch is None and not turn.effect
+    s.abort(turn.timer)
+    result: TurnResult[Any] = TurnResult(
+        status,
+        text=turn.text,
+        output=turn.output.value if turn.output and status is not TurnStatus.CANCELLED else None,
+        usage=turn.usage,
+        questions=() if run.task_id else callers.open_questions(s),
+        finish=turn.finish,
+        reason=reason,
+        error=error,
+    )
+    if run.task_id:
+        run.last = result
+    else:
+        goals.after_turn(s, turn, result)
+        callers.note_turn(s, turn, result)
+    run.turn = None
+    s.publish(run, result)
+    # A steering prompt that came too late to join gets a turn of its own.
+    if late := [item for item in run.inbox if _is_steering_prompt(item)]:
+        run.inbox = [item for item in run.inbox if not _is_steering_prompt(item)]
+        run.queue.extendleft(reversed(late))
+    s.wake(run)
+
+
+def _is_steering_prompt(item: Input) -> bool:
+    return item.urgency is not Urgency.QUIET and isinstance(item.message, UserMessage)
+
+
+def shelve_inputs(s: State, run: Run, *, keep_news: bool) -> list[str]:
+    """Put what a run has not read into its history, with no turn, and give the prompts' keys.
+
+    A prompt that the hooks have not seen waits instead, to be screened before the next model
+    call. With `keep_news`, so do the notices of tasks.
+    """
+    items, keys = [*run.inbox, *run.queue], []
+    run.inbox = []
+    run.queue.clear()
+    blocked = False
+    for item in items:
+        abort_check(s, item.effect)
+        keys += [] if item.key is None else [item.key]
+        item.effect, item.key = 0, None
+        is_prompt = isinstance(item.message, UserMessage)
+        blocked |= not item.screened
+        if keep_news and not is_prompt and item.urgency is Urgency.WAKE:
+            run.inbox.append(item)
+        elif blocked:
+            item.urgency = Urgency.QUIET
+            run.inbox.append(item)
+        else:
+            s.deliver(run, item)
+    return keys

@@ -1,0 +1,196 @@
+"""The goal's record: its changes of status, its time, and when it goes on or stops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import asdict, evolve
+
+from lash_py._errors import GoalError
+from lash_py._messages import NoticeKind
+from lash_py._model import ModelErrorKind
+from lash_py._session import Goal, GoalRemoved, GoalStatus, TurnResult, TurnStatus
+from lash_py.effects import UpdateGoal
+from lash_py.events import GoalEdited
+from lash_py.machine import offers, words
+from lash_py.machine.records import Turn, Urgency
+from lash_py.machine.state import State
+from lash_py.machine.transitions import GOALS
+
+MAX_OBJECTIVE = 4000
+MAX_IDLE_TURNS = 3
+
+
+def active(s: State) -> Goal | None:
+    return s.goal if s.goal is not None and s.goal.status is GoalStatus.ACTIVE else None
+
+
+def covers(s: State, turn: Turn | None) -> bool:
+    """Say whether a turn is charged to the goal: it is active, or was during that turn."""
+    goal = s.goal
+    if goal is None:
+        return False
+    return goal.status is GoalStatus.ACTIVE or (turn is not None and turn.goal_id == goal.goal_id)
+
+
+def is_worked_on(s: State) -> bool:
+    return not s.stalled and any(run.turn and covers(s, run.turn) for run in s.runs.values())
+
+
+def check_objective(objective: str) -> str:
+    objective = objective.strip()
+    if not 1 <= len(objective) <= MAX_OBJECTIVE:
+        raise GoalError(
+            f"an objective must have 1 to {MAX_OBJECTIVE:,} characters, not {len(objective):,}"
+        )
+    return objective
+
+
+def check_budget(budget: int | None) -> None:
+    if budget is not None and (type(budget) is not int or not 0 < budget < 2**63):
+        raise GoalError(f"a token budget must be a whole number above 0, not {budget!r}")
+
+
+def is_spent(goal: Goal) -> bool:
+    return goal.token_budget is not None and goal.tokens_used >= goal.token_budget
+
+
+def check_move(goal: Goal, status: GoalStatus) -> None:
+    if status is not goal.status and status not in GOALS[goal.status]:
+        allowed = " or ".join(sorted(GOALS[goal.status]))
+        raise GoalError(f"a goal that is {goal.status} can become {allowed}, but not {status}")
+
+
+def save(s: State, goal: Goal) -> None:
+    """Write a change to the goal, with the time worked since the last one."""
+    before = s.goal
+    if before is not None and before.goal_id == goal.goal_id:
+        check_move(before, goal.status)
+        if before.status is GoalStatus.ACTIVE and goal.status is not GoalStatus.ACTIVE:
+            for run in s.runs.values():
+                if run.turn is not None:
+                    run.turn.goal_id = goal.goal_id
+    seconds = goal.time_used_seconds + s.goal_seconds
+    s.goal = evolve(goal, time_used_seconds=seconds, updated_at=max(s.now, goal.updated_at))
+    s.goal_seconds = 0.0
+    s.goal_wrap_up &= goal.status is GoalStatus.BUDGET_LIMITED
+    s.out.append(UpdateGoal(s.goal))
+    s.publish(s.root, s.goal)
+    s.wake(s.root)
+
+
+def save_time(s: State) -> None:
+    if s.goal is not None and s.goal_seconds:
+        save(s, s.goal)
+
+
+def stop(s: State, status: GoalStatus, reason: str) -> None:
+    if goal := active(s):
+        save(s, evolve(goal, status=status, reason=reason))
+
+
+def create(s: State, objective: str, token_budget: int | None) -> None:
+    s.goal_count += 1
+    s.goal_revision += 1
+    s.goal_seconds, s.goal_idle_turns = 0.0, 0
+    goal = Goal(
+        session_id=s.session_id,
+        goal_id=f"goal_{s.nonce}_{s.goal_count}" if s.nonce else f"goal_{s.goal_count}",
+        objective=objective,
+        token_budget=token_budget,
+        created_at=s.now,
+    )
+    save(s, goal)
+
+
+def clear(s: State) -> None:
+    if (goal := s.goal) is not None:
+        s.goal, s.goal_seconds, s.goal_wrap_up = None, 0.0, False
+        s.out.append(UpdateGoal(None))
+        s.publish(s.root, GoalRemoved(goal.goal_id))
+        s.wake(s.root)
+
+
+def edited(s: State, event: GoalEdited) -> Goal:
+    """Work out what the host's edit makes of the goal, or raise `GoalError`. Changes nothing."""
+    goal = s.goal
+    if goal is None:
+        raise GoalError("the session has no goal: set one first")
+    if event.expected_goal_id not in (None, goal.goal_id):
+        raise GoalError(f"the goal is now {goal.goal_id}, not {event.expected_goal_id}")
+    check_budget(event.token_budget)
+    if event.objective is not None:
+        goal = evolve(goal, objective=check_objective(event.objective))
+    if event.unlimited or event.token_budget is not None:
+        goal = evolve(goal, token_budget=event.token_budget)
+    if event.status is None or event.status is goal.status:
+        return goal
+    check_move(goal, event.status)
+    if event.status is GoalStatus.ACTIVE and is_spent(goal):
+        raise GoalError(
+            f"the goal has used {goal.tokens_used} tokens of {goal.token_budget}: "
+            "raise its token_budget to make it active"
+        )
+    return evolve(goal, status=event.status, reason="")
+
+
+def restart(s: State) -> None:
+    """The host has asked for work, so the counts that guard against a loop start again."""
+    s.root.auto_turns = s.goal_idle_turns = 0
+    s.held = False
+
+
+def after_turn(s: State, turn: Turn, result: TurnResult[Any]) -> None:
+    """Apply the end of one of the root's turns."""
+    if s.goal_progressed:
+        s.goal_idle_turns = 0
+    elif turn.continues_goal:
+        s.goal_idle_turns += 1
+    s.goal_progressed = False
+    if result.status is TurnStatus.CANCELLED:
+        stop(s, GoalStatus.PAUSED, result.reason)
+    elif result.status is TurnStatus.FAILED:
+        quota = result.error is not None and result.error.kind is ModelErrorKind.QUOTA
+        stop(s, GoalStatus.USAGE_LIMITED if quota else GoalStatus.BLOCKED, result.reason)
+    elif s.goal_idle_turns >= MAX_IDLE_TURNS:
+        why = f"{MAX_IDLE_TURNS} automatic turns in a row made no successful tool call"
+        stop(s, GoalStatus.BLOCKED, why)
+    save_time(s)
+
+
+def describe(s: State, turn: Turn, template: str) -> str:
+    """Write the goal out for the root's turn, which then counts as having been shown it."""
+    goal = s.goal
+    assert goal is not None
+    turn.goal_shown = s.goal_revision
+    budget = words.NO_BUDGET
+    if goal.token_budget is not None:
+        left = max(0, goal.token_budget - goal.tokens_used)
+        budget = words.BUDGET_LEFT.format(left=left, budget=goal.token_budget)
+    data = words.as_data("objective", goal.objective)
+    text = template.format(data=data, budget=budget, status=goal.status)
+    return text + words.GOAL_HOW_TO_END if _has_tools(s) else text
+
+
+def restate(s: State) -> None:
+    """Tell the root of an unfinished goal that is no longer in its history."""
+    if s.goal is not None and s.goal.status is not GoalStatus.COMPLETE:
+        text = describe(s, s.root.turn or Turn(0), words.GOAL_RESTATED)
+        s.tell(s.root, text, NoticeKind.GOAL, Urgency.QUIET)
+
+
+def announce_objective(s: State) -> None:
+    if s.goal is not None and s.root.turn is not None:
+        text = words.GOAL_CHANGED.format(data=words.as_data("objective", s.goal.objective))
+        text += words.GOAL_READ_AGAIN if _has_tools(s) else ""
+        s.tell(s.root, text, NoticeKind.GOAL, Urgency.QUIET)
+
+
+def _has_tools(s: State) -> bool:
+    return "update_goal" in offers.toolset(s, s.root).builtins
+
+
+def report(s: State, turn: Turn) -> dict[str, Any]:
+    save_time(s)
+    turn.goal_shown = s.goal_revision
+    return {"goal": None if s.goal is None else asdict(s.goal) | {"status": s.goal.status.value}}

@@ -1,0 +1,112 @@
+"""Going on in a successor run, with a fresh history."""
+
+from __future__ import annotations
+
+from attrs import evolve, frozen
+
+from lash_py._errors import ContextError
+from lash_py._messages import Content, ErrorKind, NoticeKind, UserMessage
+from lash_py._session import Task, TurnStatus
+from lash_py.machine import beginnings, cancel, delegation, endings, goals, tasks, tree, words
+from lash_py.machine.records import Input, Run, Urgency
+from lash_py.machine.state import State
+
+
+@frozen
+class Plan:
+    """A hand-off that has passed every check."""
+
+    run_id: str
+    agent_id: str
+    keep: list[Task]
+
+
+def plan(s: State, run: Run, agent_id: str | None, keep: list[str] | tuple[str, ...]) -> Plan:
+    """Check a hand-off, or raise `ContextError`. This changes nothing."""
+    agent_id = agent_id or run.agent_id
+    names = [each.name for each in s.spec.walk()]
+    if agent_id not in names:
+        raise ContextError("unknown_agent", f"no agent {agent_id!r}; there are {', '.join(names)}")
+    if run.auto_turns >= (limit := s.agents[run.agent_id].limits.max_auto_turns):
+        raise ContextError("too_many_turns", words.AUTO_TURN_LIMIT.format(limit=limit))
+    kept = {}
+    for name in keep:
+        if (task := tree.find_visible(s, run.node, name)) is None:
+            raise ContextError("task_not_found", f"{name!r} is not one of the caller's tasks")
+        kept[task.id] = task
+    siblings = [task.name for task in kept.values() if task.name and task.id in s.tasks]
+    if len(set(siblings)) < len(siblings):
+        raise ContextError("name_taken", "two of the kept tasks have the same name")
+    return Plan(f"r{s.run_count + 1}", agent_id, list(kept.values()))
+
+
+def carry_out(s: State, run: Run, plan: Plan, prompt: Content) -> None:
+    turn = run.turn
+    assert turn is not None
+    kept = {each for task in plan.keep for each in (task.id, *tree.descendants(s, task.id))}
+    endings.interrupt(s, run, ErrorKind.CANCELLED, words.HANDED_OFF)
+    s.doomed = [task_id for task_id in s.doomed if task_id not in kept]
+    dropped = [each for each in tree.descendants(s, run.node) if each not in kept]
+    cancel.cancel_all(s, dropped, words.HANDED_OFF)
+    covered = s.goal is not None and goals.covers(s, turn)
+    endings.end_turn(s, run, TurnStatus.COMPLETED, reason=words.HANDED_OFF)
+
+    s.run_count += 1
+    turns_as = run.turns_as | {run.agent_id: run.turns}
+    heir = Run(
+        plan.run_id,
+        plan.agent_id,
+        run.task_id,
+        run.depth,
+        delegation.bound_by(run, plan.agent_id),
+        turns=turns_as.get(plan.agent_id, 0),
+        turns_as=turns_as,
+        auto_turns=run.auto_turns,
+        queue=run.queue,
+        inbox=run.inbox,
+        inputs=run.inputs,
+        goal_id=s.goal.goal_id if s.goal and covered else "",
+        foreground=run.foreground,
+        compact_for=run.compact_for,
+    )
+    del s.runs[run.id]
+    s.runs[heir.id] = heir
+    if run.task_id:
+        tasks.save(s, evolve(s.tasks[run.task_id], run_id=heir.id))
+    else:
+        s.root_id = heir.id
+    _adopt(s, run, heir, plan.keep, kept)
+    heir.inbox.insert(0, Input(UserMessage(prompt), inputs=turn.inputs))
+    begun = beginnings.begin_turn(s, heir, prompted=False)
+    if not heir.task_id:
+        goals.restate(s)
+    restate_tasks(s, heir)
+    if turn.last_reply is not None and begun.last_reply is not None:
+        begun.last_reply = max(1, turn.last_reply - turn.replies)  # a wrap-up does not start again
+
+
+def _adopt(s: State, run: Run, heir: Run, keep: list[Task], kept: set[str]) -> None:
+    moved = {task.id for task in keep}
+    for task_id in sorted(kept, key=tree.order):
+        task = s.task(task_id)
+        assert task is not None
+        if task_id in moved or task.owner == run.node or task.owner not in kept:
+            parent = heir.node if task_id in moved else task.parent
+            task = tasks.save(s, evolve(task, parent=parent, owner=heir.node))
+            heir.busy += task_id in s.tasks and not task.daemon
+            if child := s.run_at(task_id):
+                child.foreground = False
+    tree.reindex(s)
+    for question_id, open_question in list(s.questions.items()):
+        if open_question.run_id == run.id:
+            open_question.run_id = heir.id
+            if open_question.task_id not in kept:
+                del s.questions[question_id]
+
+
+def restate_tasks(s: State, run: Run) -> None:
+    """Tell a run of the running tasks that are no longer in its history."""
+    if running := tree.running_children(s, run.node):
+        listed = [{"task": tasks.label(task), "name": task.name} for task in running]
+        text = words.LIVE_TASKS.format(data=words.as_data("tasks", listed))
+        s.tell(run, text, NoticeKind.TASK, Urgency.QUIET)

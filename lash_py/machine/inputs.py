@@ -1,0 +1,141 @@
+"""The host's events: what makes each one wrong, and what it does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lash_py import events
+from lash_py._errors import LimitError, ProtocolError
+from lash_py._messages import NoticeKind, UserMessage
+from lash_py._session import GoalStatus
+from lash_py._spec import Gate
+from lash_py.machine import budget, callers, cancel, goals, offers, questions, words
+from lash_py.machine.records import Input, Run, Urgency
+from lash_py.machine.state import State
+
+
+def on_prompted(s: State, event: events.Prompted) -> None:
+    root = s.root
+    callers.expect(s, event.key)
+    screened = Gate.PROMPT not in s.agents[root.agent_id].gates
+    item = Input(UserMessage(event.content), key=event.key, inputs=event.inputs, screened=screened)
+    if event.steer and root.turn is not None:
+        item.urgency = Urgency.STEER
+        root.inbox.append(item)
+        questions.refuse_approvals(s, root)
+    else:
+        root.queue.append(item)
+    s.held, s.reported = False, None
+    s.wake(root)
+
+
+def check_triggered(s: State, event: events.Triggered) -> None:
+    root = s.root
+    limit = s.agents[root.agent_id].limits.max_auto_turns
+    if root.turn is None and not root.queue and root.auto_turns >= limit:
+        problem = words.AUTO_TURN_LIMIT.format(limit=limit)
+        raise LimitError(f"{problem}: send a prompt, or raise Limits.max_auto_turns")
+
+
+def on_triggered(s: State, event: events.Triggered) -> None:
+    s.held = False
+    s.tell(s.root, event.text, NoticeKind.TRIGGER, Urgency.STEER)
+
+
+def on_resumed(s: State, event: events.Resumed) -> None:
+    root = s.root
+    if event.key is not None:
+        callers.expect(s, event.key)
+        s.resumers.append(event.key)
+    if root.turn is None and any(item.urgency is not Urgency.QUIET for item in root.inbox):
+        root.auto_turns = 0
+    s.held = False
+    s.wake(root)
+
+
+def on_turn_cancelled(s: State, event: events.TurnCancelled) -> None:
+    if event.key is None:
+        cancel.cancel_session(s, keep_tasks=event.keep_tasks)
+    else:
+        cancel.cancel_caller(s, event.key)
+
+
+def check_task(s: State, event: Any) -> None:
+    if s.task(event.task_id) is None:
+        raise ProtocolError(f"the session has no task {event.task_id!r}")
+
+
+def check_plain_task(s: State, event: events.TaskFinished | events.TaskFailed) -> None:
+    check_task(s, event)
+    if (task := s.task(event.task_id)) and task.agent_id is not None and not task.outside:
+        raise ProtocolError(f"{task.id} is a delegation, which ends when its sub-agent does")
+
+
+def on_task_cancelled(s: State, event: events.TaskCancelled) -> None:
+    cancel.cancel_tree(s, event.task_id, quiet=event.quiet)
+
+
+def on_configured(s: State, event: events.Configured) -> None:
+    """Note the spec and start nothing, so that a driver can send it before `Recovered`."""
+    if event.spec == s.spec:
+        return
+    old, new = s.spec.name, event.spec.name
+    if old != new:
+        for run in s.runs.values():
+            run.agent_id = new if run.agent_id == old and not run.task_id else run.agent_id
+            run.bound_by = tuple(new if each == old else each for each in run.bound_by)
+    s.archive.add(event.spec)
+    s.learn(event.spec)
+    offers.renew(s, s.runs.values())
+
+
+def on_compaction_requested(s: State, event: events.CompactionRequested) -> None:
+    root = s.root
+    callers.expect(s, event.key)
+    keys = [] if event.key is None else [event.key]
+    if root.summary is not None:
+        root.summary.keys += keys
+    else:
+        root.compact_for = [*(root.compact_for or ()), *keys]
+    s.wake(root)
+
+
+def check_goal_set(s: State, event: events.GoalSet) -> None:
+    goals.check_objective(event.objective)
+    goals.check_budget(event.token_budget)
+
+
+def on_goal_set(s: State, event: events.GoalSet) -> None:
+    goals.create(s, goals.check_objective(event.objective), event.token_budget)
+    goals.restart(s)
+    goals.announce_objective(s)
+    budget.reprieve(s)
+
+
+def check_goal_edited(s: State, event: events.GoalEdited) -> None:
+    goals.edited(s, event)
+
+
+def on_goal_edited(s: State, event: events.GoalEdited) -> None:
+    before, after = s.goal, goals.edited(s, event)
+    assert before is not None
+    if after == before:
+        return
+    budget.save_within_budget(s, after)
+    if after.objective != before.objective:
+        s.goal_revision += 1
+        goals.announce_objective(s)
+    if after.status is GoalStatus.ACTIVE and before.status is not GoalStatus.ACTIVE:
+        goals.restart(s)
+        budget.reprieve(s)
+
+
+def on_goal_cleared(s: State, event: events.GoalCleared) -> None:
+    goals.clear(s)
+
+
+def of_run(run: Run) -> dict[str, Any]:
+    """Give the inputs of a run's turn, or of the prompt that is about to begin one."""
+    if run.turn is not None:
+        return run.turn.inputs
+    return run.inputs | (run.queue[0].inputs or {} if run.queue else {})

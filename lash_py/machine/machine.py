@@ -1,0 +1,294 @@
+"""The machine's public face, and the three phases of handling an event."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from lash_py import events
+from lash_py._errors import ConfigError, ProtocolError
+from lash_py._history import History
+from lash_py._messages import Message, Usage
+from lash_py._session import Goal, Question, RunInfo, Task, TurnResult
+from lash_py._spec import AgentSpec, ToolSpec
+from lash_py.effects import Effect
+from lash_py.jsonio import clean_text, normalize
+from lash_py.machine import (
+    answers,
+    budget,
+    callers,
+    cancel,
+    goals,
+    inputs,
+    questions,
+    recovery,
+    requests,
+    seeding,
+    snapshot,
+    stalls,
+    tasks,
+    tree,
+    turn,
+)
+from lash_py.machine.records import NO_USAGE, Run
+from lash_py.machine.state import State
+
+Handler = Callable[[State, Any], None]
+
+_HANDLERS: dict[type, tuple[Handler | None, Handler]] = {
+    # event: (what may refuse it, changing nothing; what applies it, refusing nothing)
+    events.Prompted: (None, inputs.on_prompted),
+    events.Triggered: (inputs.check_triggered, inputs.on_triggered),
+    events.Resumed: (None, inputs.on_resumed),
+    events.TurnCancelled: (None, inputs.on_turn_cancelled),
+    events.TaskCancelled: (inputs.check_task, inputs.on_task_cancelled),
+    events.Configured: (None, inputs.on_configured),
+    events.Recovered: (None, recovery.on_recovered),
+    events.CompactionRequested: (None, inputs.on_compaction_requested),
+    events.GoalSet: (inputs.check_goal_set, inputs.on_goal_set),
+    events.GoalEdited: (inputs.check_goal_edited, inputs.on_goal_edited),
+    events.GoalCleared: (None, inputs.on_goal_cleared),
+    events.Answered: (questions.check_answer, questions.on_answered),
+    events.ModelStreamed: (answers.check, answers.on_streamed),
+    events.ModelReplied: (answers.check, answers.on_replied),
+    events.ModelFailed: (answers.check, answers.on_model_failed),
+    events.ToolProgressed: (answers.check, answers.on_progressed),
+    events.ToolFinished: (answers.check, answers.on_tool_finished),
+    events.ToolFailed: (answers.check, answers.on_tool_failed),
+    events.Checked: (answers.check, answers.on_checked),
+    events.TimerFired: (answers.check, answers.on_timer),
+    events.Requested: (answers.check, requests.on_requested),
+    events.TaskFinished: (inputs.check_plain_task, tasks.on_finished),
+    events.TaskFailed: (inputs.check_plain_task, tasks.on_failed),
+    events.TaskReported: (inputs.check_task, tasks.on_reported),
+}
+
+# A request is not among these: even a late one gets its response.
+_BY_EFFECT_ID = frozenset(answers.ANSWERS) - {events.Requested}
+
+TRANSIENT = frozenset({events.ModelStreamed, events.ToolProgressed})
+
+
+class Machine:
+    """One session's rules, with no IO: `handle` takes an event and returns effects.
+
+    `nonce` goes into call ids, so that a later session of the same name never repeats one.
+    `history` seeds the conversation; its calls that have no result become `interrupted`.
+    """
+
+    __slots__ = ("_state",)
+
+    def __init__(
+        self, spec: AgentSpec, *, session_id: str, nonce: str = "", history: Iterable[Message] = ()
+    ) -> None:
+        if not isinstance(spec, AgentSpec):
+            raise ConfigError(f"a Machine takes an AgentSpec, not a {type(spec).__name__}")
+        s = self._state = State(clean_text(session_id), clean_text(nonce))
+        s.archive.add(spec)
+        s.learn(spec)
+        s.runs[s.root_id] = Run(s.root_id, spec.name)
+        seeding.seed(s, history)
+
+    def handle(self, event: events.Event, now: float) -> list[Effect]:
+        """Apply an event that happened at time `now`, and give the effects to carry out, in order.
+
+        A late answer is dropped. An event that could never be right raises `ProtocolError`, and
+        changes nothing.
+        """
+        s, kind = self._state, type(event)
+        check, apply = _HANDLERS.get(kind) or _refuse(event)
+        if check is not None:
+            check(s, event)
+        if not isinstance(now, int | float) or not math.isfinite(now):
+            raise ProtocolError(f"now must be a time in seconds, not {now!r}")
+        begin(s)
+        if _is_late(s, event):
+            return s.out
+        # Neither counts time: the first is not journalled, and the second may follow a restart.
+        if kind in TRANSIENT or kind is events.Configured:
+            apply(s, event)
+            return s.out
+        if now > s.now and kind is not events.Recovered:
+            s.uptime += now - s.now
+            if s.goal is not None and goals.is_worked_on(s):
+                s.goal_seconds += now - s.now
+        s.now = float(now)
+        apply(s, event)
+        return run_to_rest(s)
+
+    def validate(self, event: events.Event) -> None:
+        """Raise what `handle` would raise for this event, and change nothing either way."""
+        check, _ = _HANDLERS.get(type(event)) or _refuse(event)
+        if check is not None:
+            check(self._state, event)
+
+    def snapshot(self) -> dict[str, Any]:
+        """Give the whole session as JSON-ready data, for `restore`."""
+        return snapshot.write_snapshot(self._state)
+
+    @classmethod
+    def restore(cls, data: Mapping[str, Any]) -> Machine:
+        """Rebuild a machine from a snapshot, or raise `FormatError`.
+
+        If the pending effects are no longer being carried out, send it `Recovered()` next.
+        """
+        return wrap(snapshot.read_snapshot(data))
+
+    @property
+    def session_id(self) -> str:
+        """The session's name."""
+        return self._state.session_id
+
+    @property
+    def nonce(self) -> str:
+        """What tells this session from others of the same name."""
+        return self._state.nonce
+
+    @property
+    def spec(self) -> AgentSpec:
+        """The spec that is in force."""
+        return self._state.spec
+
+    @property
+    def pending(self) -> Sequence[Effect]:
+        """The effects that have not been answered, oldest first."""
+        return [work.effect for work in self._state.pending.values()]
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether no effect is pending, and no question is being answered in place."""
+        s = self._state
+        return not s.pending and not (
+            s.questions
+            and any(stalls.is_attended(s, s.runs[q.run_id]) for q in s.questions.values())
+        )
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether there is no turn, question or running task, daemons aside."""
+        s, root = self._state, self._state.root
+        return not (root.turn or root.queue or root.summary or root.busy or s.questions)
+
+    @property
+    def messages(self) -> History:
+        """The root run's whole history, including what a compaction has summarised."""
+        return self._state.archive.history(self._state.root_id)
+
+    @property
+    def tasks(self) -> Sequence[Task]:
+        """All the session's tasks, in id order."""
+        tasks = self._state.archive.tasks | self._state.tasks
+        return [tasks[task_id] for task_id in sorted(tasks, key=tree.order)]
+
+    @property
+    def questions(self) -> Sequence[Question]:
+        """The open questions, oldest first."""
+        return list(callers.open_questions(self._state))
+
+    @property
+    def goal(self) -> Goal | None:
+        """The session's goal, if it has one."""
+        return self._state.goal
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """A copy of the tools' durable state."""
+        return {key: normalize(value) for key, value in self._state.values.items()}
+
+    @property
+    def usage(self) -> Usage:
+        """The usage of every reply in the session."""
+        return sum(self._state.usage.values(), NO_USAGE)
+
+    @property
+    def usage_by_source(self) -> Mapping[str, Usage]:
+        """Usage by agent, with `compaction` and the labels of direct completions apart."""
+        return dict(self._state.usage)
+
+    def result(self, key: str | None = None) -> TurnResult[Any] | None:
+        """Give the latest result for the prompt that had `key`, or with no key the session's."""
+        archive = self._state.archive
+        return archive.last_result if key is None else archive.outcomes.get(key)
+
+    def history(self, run_id: str) -> History:
+        """Give the whole history of any run that the session has had; empty if there was none."""
+        return self._state.archive.history(run_id)
+
+    def task(self, task_id: str) -> Task | None:
+        """Find a task by id."""
+        return self._state.task(task_id)
+
+    def run(self, run_id: str | None = None) -> RunInfo | None:
+        """Describe a live run, by default the root."""
+        run = self._state.runs.get(run_id or self._state.root_id)
+        if run is None:
+            return None
+        return RunInfo(
+            id=run.id,
+            agent_id=run.agent_id,
+            task_id=run.task_id or None,
+            turn=run.turns,
+            bound_by=run.bound_by,
+            inputs=normalize(inputs.of_run(run)),
+        )
+
+    def overrides(self, agent_id: str) -> Mapping[str, ToolSpec | None]:
+        """Give the tools that have been put on offer to an agent, or with None taken off."""
+        return MappingProxyType(self._state.overrides.get(agent_id, {}))
+
+
+def _refuse(event: object) -> tuple[None, Handler]:
+    raise ProtocolError(f"a machine cannot handle a {type(event).__name__}; see lash_py.events")
+
+
+def _is_late(s: State, event: Any) -> bool:
+    """Say whether an event answers what is no longer open, or repeats a key."""
+    kind = type(event)
+    if kind in _BY_EFFECT_ID:
+        return type(event.id) is int and event.id not in s.pending
+    if kind in (events.TaskFinished, events.TaskFailed):
+        return not tasks.is_executing(s, event.task_id)
+    if kind is events.TaskReported:
+        return event.task_id not in s.tasks
+    if kind is events.Answered:
+        return event.question_id not in s.questions
+    keyed = kind in (events.Prompted, events.Resumed, events.CompactionRequested)
+    return keyed and callers.is_known(s, event.key)
+
+
+def begin(s: State) -> None:
+    s.out = []
+    if s.relied_on or s.blobs:
+        s.relied_on, s.blobs = [], {}
+
+
+def run_to_rest(s: State) -> list[Effect]:
+    """Advance the woken runs until each has to wait, and then see to the callers."""
+    awake = s.awake
+    while awake or s.doomed or s.over_budget:
+        if s.doomed:
+            cancel.reap(s)
+        elif s.over_budget:
+            budget.wind_down(s)
+        else:
+            run_id = next(iter(awake))
+            del awake[run_id]
+            if run := s.runs.get(run_id):
+                turn.advance(s, run)
+    callers.settle(s)
+    if s.goal_seconds and not goals.is_worked_on(s):
+        goals.save_time(s)
+        awake.clear()
+    return s.out
+
+
+def wrap(s: State) -> Machine:
+    machine = Machine.__new__(Machine)
+    machine._state = s
+    return machine
+
+
+def unwrap(machine: Machine) -> State:
+    return machine._state

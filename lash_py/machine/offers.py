@@ -1,0 +1,94 @@
+"""Which tools a run is offered, and the generations that changes to them start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lash_py._archive import Offer
+from lash_py._errors import ContextError
+from lash_py._spec import BUILTIN_TOOLS, GOAL_TOOLS, TASK_TOOLS, AgentSpec, Decision, ToolSpec
+from lash_py.machine import schemas, words
+from lash_py.machine.records import Run
+from lash_py.machine.state import State, Toolset
+from lash_py.requests import OfferTools
+
+
+def toolset(s: State, run: Run) -> Toolset:
+    key = run.agent_id, not run.task_id
+    found = s.toolsets.get(key)
+    if found is None:
+        found = s.toolsets[key] = _build(s, s.agents[run.agent_id], is_root=key[1])
+    return found
+
+
+def _build(s: State, spec: AgentSpec, *, is_root: bool) -> Toolset:
+    listed = {tool.name: tool for tool in spec.tools} | s.overrides.get(spec.name, {})
+    tools = {name: tool for name, tool in listed.items() if tool is not None}
+    guidance = [
+        words.GUIDANCE.format(name=tool.name, guidance=tool.guidance)
+        for tool in tools.values()
+        if tool.guidance
+    ]
+    names = [name for name in spec.builtins if name not in GOAL_TOOLS]
+    if any(tool.background for tool in tools.values()):
+        names += [name for name in TASK_TOOLS if name not in tools]
+    if is_root and (spec.goals or s.spec.goals):
+        names += [name for name in GOAL_TOOLS if name not in tools]
+    tools |= {name: _builtin(s, spec, name) for name in names}
+    instructions = "\n\n".join(filter(None, [spec.instructions, *guidance]))
+    return Toolset(tools, frozenset(names), instructions)
+
+
+def _builtin(s: State, spec: AgentSpec, name: str) -> ToolSpec:
+    text = words.TOOLS[name]
+    if name == "finish":
+        return ToolSpec(name, text, spec.output_schema or {}, preflight=True)
+    if name == "agent_run":
+        lines = (f"- {each.name}: {each.description}".rstrip(": ") for each in spec.subagents)
+        text = text.format(agents="\n".join(lines))
+    elif name == "continue_as":
+        text = text.format(agents=", ".join(each.name for each in s.spec.walk()))
+    return ToolSpec(name, text, schemas.schema(name), serial=name == "continue_as")
+
+
+def current(s: State, run: Run) -> Offer:
+    """Give the offer for a run's next request, starting a generation if one is due."""
+    if run.stale:
+        tools = toolset(s, run)
+        number = s.archive.keep_offer(Offer(tools.instructions, tuple(tools.tools.values())))
+        if number != run.offer:
+            run.inherited = len(s.archive.window(run.id).messages)
+        run.offer, run.generation, run.stale = number, s.generation, False
+    return s.archive.offers[run.offer]
+
+
+def renew(s: State, runs: Iterable[Run]) -> None:
+    s.generation += 1
+    for run in runs:
+        run.stale = True
+
+
+def change(s: State, run: Run, request: OfferTools) -> int:
+    """Change what the runs of this run's agent are offered, and give the generation."""
+    offered = {tool.name: tool for tool in request.offer}
+    if taken := sorted(BUILTIN_TOOLS.intersection([*offered, *request.withdraw])):
+        raise ContextError("builtin_tool", f"{taken[0]} is built in; a Policy can deny it")
+    before = s.overrides.get(run.agent_id, {})
+    after = before | offered | dict.fromkeys(request.withdraw)
+    for name in request.restore:
+        after.pop(name, None)
+    if after != before:
+        s.overrides[run.agent_id] = after
+        s.toolsets.clear()
+        renew(s, [each for each in s.runs.values() if each.agent_id == run.agent_id])
+    return s.generation if run.stale else run.generation
+
+
+def decide(s: State, run: Run, name: str) -> Decision:
+    """Apply the run's own policy, and the lists of the agents that bind it."""
+    decision = s.agents[run.agent_id].policy.decide(name)
+    for agent_id in run.bound_by:
+        listed = s.agents[agent_id].policy.listed(name)
+        if listed is Decision.DENY or (listed is Decision.ASK and decision is Decision.ALLOW):
+            decision = listed
+    return decision

@@ -1,0 +1,145 @@
+"""Asking the host, and applying its answers."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from attrs import evolve
+
+from lash_py._errors import ContextError, ProtocolError
+from lash_py._messages import ErrorKind, NoticeKind
+from lash_py._session import Question, QuestionKind, Task
+from lash_py._verdicts import Approve, Refuse
+from lash_py.effects import Ask
+from lash_py.events import Answered
+from lash_py.jsonio import dumps_text
+from lash_py.machine import delegation, results, tasks, words
+from lash_py.machine.records import OpenQuestion, Run, Urgency
+from lash_py.machine.state import State
+from lash_py.machine.transitions import CallStatus
+
+_ID = re.compile(r"q([1-9][0-9]{0,17})|recover-(.+)-([1-9][0-9]{0,17})")
+
+
+def ask_about_call(s: State, run: Run, index: int, kind: QuestionKind) -> None:
+    batch = results.batch_of(run)
+    call = batch.calls[index]
+    s.question_count += 1
+    call.move(CallStatus.ASKING)
+    call.question_id = f"q{s.question_count}"
+    batch.asking += 1
+    if kind is QuestionKind.EXTERNAL:
+        text = f"What is the result of {call.call.name}?"
+    else:
+        text = call.concern or f"May {call.call.name} run?"
+    question = Question(
+        call.question_id, kind=kind, text=text, call=call.call, run_id=run.id, agent_id=run.agent_id
+    )
+    _ask(s, run, OpenQuestion(question, run.id, index=index))
+
+
+def ask_about_orphan(s: State, owner: Run, task: Task) -> None:
+    question = Question(
+        delegation.recovery_id(task),
+        kind=QuestionKind.RECOVERY,
+        text=f"Run {task.id} of the agent {task.agent_id} was interrupted by a restart. Resume it?",
+        run_id=task.id,
+        agent_id=task.agent_id or "",
+    )
+    _ask(s, owner, OpenQuestion(question, owner.id, task_id=task.id))
+
+
+def _ask(s: State, run: Run, open_question: OpenQuestion) -> None:
+    s.questions[open_question.question.id] = open_question
+    s.out.append(Ask(open_question.question))
+    s.publish(run, open_question.question)
+
+
+def check_answer(s: State, event: Answered) -> None:
+    open_question = s.questions.get(event.question_id)
+    if open_question is None:
+        if not _was_asked(s, event.question_id):
+            known = ", ".join(s.questions) or "none"
+            raise ProtocolError(f"no question {event.question_id!r} was asked; open ones: {known}")
+        return
+    kind, value = open_question.question.kind, event.value
+    if kind is QuestionKind.APPROVAL and not isinstance(value, bool | Approve | Refuse):
+        wanted = "True, False, an Approve or a Refuse"
+    elif kind is QuestionKind.RECOVERY and not isinstance(value, bool):
+        wanted = "True or False"
+    elif kind is QuestionKind.EXTERNAL and isinstance(value, Approve):
+        wanted = "the call's result, or a Refuse"
+    else:
+        return
+    raise ProtocolError(f"question {event.question_id} takes {wanted}, not {value!r:.80}")
+
+
+def _was_asked(s: State, question_id: str) -> bool:
+    match = _ID.fullmatch(question_id)
+    if match is None:
+        return False
+    if match[1]:
+        return int(match[1]) <= s.question_count
+    task = s.task(match[2])
+    return task is not None and task.agent_id is not None and int(match[3]) <= task.launches
+
+
+def on_answered(s: State, event: Answered) -> None:
+    open_question = s.questions[event.question_id]
+    run, index, value = s.runs[open_question.run_id], open_question.index, event.value
+    kind = open_question.question.kind
+    if kind is QuestionKind.RECOVERY:
+        del s.questions[event.question_id]
+        decide_orphan(s, run, s.archive.tasks[open_question.task_id], resume=value)
+    elif isinstance(value, Refuse):
+        refuse(s, run, index, value.reason)
+    elif kind is QuestionKind.EXTERNAL:
+        s.goal_progressed = True
+        results.settle(s, run, index, _as_content(value))
+    elif value is False:
+        refuse(s, run, index, "")
+    else:
+        _approve(s, run, index, Approve() if value is True else value)
+
+
+def _as_content(value: Any) -> Any:
+    return value if isinstance(value, str | tuple) else dumps_text(value)
+
+
+def refuse(s: State, run: Run, index: int, reason: str) -> None:
+    text = words.REFUSED_WITH_REASON.format(reason=reason) if reason else words.REFUSED
+    results.settle(s, run, index, text, ErrorKind.DENIED)
+
+
+def _approve(s: State, run: Run, index: int, answer: Approve) -> None:
+    batch = results.batch_of(run)
+    call = batch.calls[index]
+    results.close_question(s, batch, index)
+    call.approved = True
+    if answer.remember and call.call.name not in (names := s.allowed.setdefault(run.agent_id, [])):
+        names.append(call.call.name)
+    if answer.arguments is not None:
+        call.call = evolve(call.call, arguments=dumps_text(answer.arguments))
+        call.checked, call.edited = 0, True
+        text = words.ARGUMENTS_EDITED.format(name=call.call.name, arguments=call.call.arguments)
+        s.tell(run, text, NoticeKind.INFO, Urgency.QUIET)
+    results.make_ready(s, run, index)
+
+
+def refuse_approvals(s: State, run: Run) -> None:
+    for each in list(s.questions.values()):
+        if each.run_id == run.id and each.question.kind is QuestionKind.APPROVAL:
+            refuse(s, run, each.index, words.SUPERSEDED)
+
+
+def decide_orphan(s: State, owner: Run, task: Task, *, resume: bool) -> None:
+    """Resume a delegation that a crash stopped, or tell its owner that it stays stopped."""
+    text = words.TASK_LEFT.format(label=tasks.label(task))
+    if resume:
+        try:
+            delegation.resume(s, owner, task, None, foreground=False)
+            return
+        except ContextError as error:
+            text = f"{text} ({error})"
+    s.tell(owner, text, NoticeKind.TASK, Urgency.WAKE, task_id=task.id)

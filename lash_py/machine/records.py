@@ -1,0 +1,244 @@
+"""The mutable records that a session's live state is made of.
+
+An `effect` or `timer` field holds the id of the pending effect that its record waits for, or 0.
+`timer` is always a deadline; a delay before a retry goes in `effect`.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from enum import StrEnum
+from typing import Any
+
+from attrs import Factory, define
+
+from lash_py._fields import tagged
+from lash_py._messages import Finish, Notice, ToolCall, ToolResult, Usage, UserMessage
+from lash_py._session import Question, TurnResult
+from lash_py._spec import Retry, ToolSpec
+from lash_py._verdicts import Output
+from lash_py.effects import Effect
+from lash_py.machine.transitions import CALLS, CallStatus
+from lash_py.requests import AwaitTask, AwaitTurn, Complete
+
+NO_USAGE = Usage()
+
+
+class Urgency(StrEnum):
+    STEER = "steer"  # reopens a turn that has given its answer, or starts one
+    WAKE = "wake"  # starts a turn if none is running
+    QUIET = "quiet"  # waits for a model call that something else causes
+
+
+@tagged("state.input")
+@define(eq=False)
+class Input:
+    """A message that has been accepted, and is not yet in the history."""
+
+    message: UserMessage | Notice
+    urgency: Urgency = Urgency.WAKE
+    key: str | None = None
+    inputs: dict[str, Any] | None = None
+    screened: bool = True
+    effect: int = 0
+    note: str = ""  # a hook's notice, to follow the prompt
+    task_id: str = ""  # the task whose ending this tells of
+
+
+@tagged("state.call")
+@define(eq=False)
+class Call:
+    call: ToolCall
+    status: CallStatus = CallStatus.HELD
+    tool: ToolSpec | None = None
+    effect: int = 0
+    timer: int = 0
+    attempt: int = 1
+    checked: int = 0  # the number of the spec under which it was checked
+    concern: str | None = None  # why a hook wants it approved
+    approved: bool = False
+    edited: bool = False
+    started: bool = False
+    question_id: str = ""
+    awaits: str = ""  # a task's id
+    output: Output | None = None
+    result: ToolResult | None = None
+
+    def move(self, status: CallStatus) -> None:
+        assert status in CALLS[self.status], (self.status, status)
+        self.status = status
+
+
+@tagged("state.batch")
+@define(eq=False)
+class Batch:
+    """A reply's calls. Those before `done` are in the history; those from `next` are held."""
+
+    calls: list[Call]
+    next: int = 0
+    done: int = 0
+    active: list[int] = Factory(list)  # those that take up one of the parallel slots
+    ready: list[int] = Factory(list)
+    asking: int = 0
+
+
+@tagged("state.attempts")
+@define
+class Attempts:
+    """The tries at one reply: in all, and with the current one of the agent's models."""
+
+    total: int = 1
+    with_model: int = 1
+    model: int = 0
+
+
+@tagged("state.turn")
+@define(eq=False)
+class Turn:
+    number: int
+    keys: list[str] = Factory(list)
+    inputs: dict[str, Any] = Factory(dict)
+    effect: int = 0
+    batch: Batch | None = None
+    replies: int = 0
+    attempts: Attempts = Factory(Attempts)
+    usage: Usage = NO_USAGE
+    text: str = ""
+    finish: Finish = Finish.STOP
+    output: Output | None = None
+    answered: bool = False  # the model has given its answer, and nothing has been said since
+    accepted: bool = False  # the hooks have passed that answer
+    reminders: int = 0
+    limit: str = ""  # the limit that was reached, once the last model call is due
+    last_reply: int | None = None  # the number of the last reply that the turn may have
+    timer: int = 0
+    seconds_left: float | None = None  # as of `since`, on the session's uptime
+    since: float = 0.0
+    overflows: int = 0  # of the request that is being tried
+    compacted_at: int = -1  # the count of replies at the last try to compact
+    threshold_off: bool = False
+    goal_id: str = ""  # the goal that it is charged to, even if that is no longer active
+    goal_shown: int = 0  # the revision of the goal that is in the history
+    goal_seen: int = 0  # the revision that the model had when it last replied
+    continues_goal: bool = False
+
+
+@tagged("state.summary")
+@define(eq=False)
+class Summary:
+    """A compaction under way. The first `cut` messages are summarised, a piece at a time."""
+
+    cut: int
+    room: int  # the characters that one request may hold
+    position: int = 0  # the messages that `text` covers
+    upto: int = 0  # and those that the pending request adds
+    text: str = ""
+    effect: int = 0
+    attempts: Attempts = Factory(Attempts)
+    usage: Usage = NO_USAGE
+    keys: list[str] = Factory(list)
+    overflow: bool = False
+
+
+@tagged("state.run")
+@define(eq=False)
+class Run:
+    id: str
+    agent_id: str
+    task_id: str = ""
+    depth: int = 0
+    bound_by: tuple[str, ...] = ()
+    turn: Turn | None = None
+    turns: int = 0
+    turns_as: dict[str, int] = Factory(dict)  # by agent: the turns of the runs that it succeeds
+    auto_turns: int = 0
+    queue: deque[Input] = Factory(deque)  # prompts, each for a turn of its own
+    inbox: list[Input] = Factory(list)  # for the next model call
+    inputs: dict[str, Any] = Factory(dict)  # a delegation's, from the turn that launched it
+    goal_id: str = ""  # likewise
+    busy: int = 0  # its running tasks, daemons aside
+    foreground: bool = False
+    quiet: bool = False  # its owner has its outcome already
+    last: TurnResult[Any] | None = None  # a delegation's last result
+    offer: int = -1
+    stale: bool = True  # its next request starts a generation
+    generation: int = 0
+    inherited: int = 0
+    tokens: int = 0  # the size of the first `measured` messages of its window
+    measured: int = 0
+    summary: Summary | None = None
+    compact_for: list[str] | None = None  # the callers of a compaction that is yet to start
+
+    @property
+    def node(self) -> str:
+        """The id that its tasks name as their owner."""
+        return self.task_id or self.id
+
+
+@tagged("state.job")
+@define(eq=False)
+class Job:
+    """The execution of a task that a driver runs."""
+
+    effect: int = 0
+    timer: int = 0
+    attempt: int = 1
+    timeout: float | None = None
+    retry: Retry | None = None
+
+
+@tagged("state.waiter")
+@define(eq=False)
+class Waiter:
+    """A tool's request that has not had its response."""
+
+    asker: int | str
+    ticket: int
+    request: Complete | AwaitTask | AwaitTurn
+    task_id: str = ""
+    call_id: str = ""
+    effect: int = 0
+    attempts: Attempts = Factory(Attempts)
+
+
+@tagged("state.open_question")
+@define(eq=False)
+class OpenQuestion:
+    """A question of run `run_id`, about its call number `index` or its task `task_id`."""
+
+    question: Question
+    run_id: str
+    index: int = -1
+    task_id: str = ""
+
+
+@tagged("state.span")
+@define(eq=False)
+class Span:
+    """The root's turns since the last `Return`: several, if a goal or a hand-off goes on."""
+
+    earlier_tasks: int  # the tasks that these turns started have higher numbers
+    keys: list[str] = Factory(list)
+    usage: Usage = NO_USAGE
+    last: TurnResult[Any] | None = None
+
+
+class Holder(StrEnum):
+    """The kind of record that waits for a pending effect."""
+
+    TURN = "turn"
+    CALL = "call"
+    INPUT = "input"
+    SUMMARY = "summary"
+    JOB = "job"
+    WAITER = "waiter"
+
+
+@define(eq=False)
+class Work:
+    """A pending effect, and where its holder is: in run or task `owner`, at number `slot`."""
+
+    effect: Effect
+    holder: Holder
+    owner: str
+    slot: int = 0

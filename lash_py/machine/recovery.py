@@ -1,0 +1,223 @@
+"""Carrying on after whatever ran the pending effects has gone."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from lash_py._messages import ErrorKind
+from lash_py._reconcile import LOST, reconcile
+from lash_py._session import Task, TaskStatus
+from lash_py._spec import Decision, Recovery
+from lash_py.effects import Abort, Ask, CancelTask, Respond, StartTimer
+from lash_py.events import Recovered
+from lash_py.machine import (
+    beginnings,
+    cancel,
+    offers,
+    questions,
+    requests,
+    results,
+    stalls,
+    tasks,
+    tree,
+    waiters,
+    words,
+)
+from lash_py.machine.records import Holder, Run, Work
+from lash_py.machine.state import State
+from lash_py.machine.transitions import CallStatus
+
+
+def on_recovered(s: State, event: Recovered) -> None:
+    gone, asked = dict(s.pending), list(s.questions)
+    # A task that has ended stays so: its executor's word comes too late.
+    live = {task.id: task for task in event.live if task.id in s.tasks or not s.task(task.id)}
+    s.streamed.clear()
+    s.progress.clear()
+    for asker in dict.fromkeys([*(w.asker for w in s.waiters.values()), *s.holds.values()]):
+        if asker not in live:
+            waiters.release(s, asker, cut_off=False)
+    survivors = set(live)
+    _recover_tasks(s, live)
+    for effect_id, work in gone.items():
+        if effect_id in s.pending:
+            _recover_effect(s, effect_id, work)
+    for run in s.runs.values():
+        s.wake(run)
+    for question_id in asked:
+        if (each := s.questions.get(question_id)) and stalls.is_attended(s, s.runs[each.run_id]):
+            s.out.append(Ask(each.question))
+    # Nobody is left to hear that old work should stop, or to take a response.
+    s.out = [effect for effect in s.out if not _is_for_the_gone(s, effect, survivors)]
+    for task in event.live:
+        stored = s.task(task.id)
+        if task.id not in live and stored and task.status is TaskStatus.RUNNING:
+            s.out.append(CancelTask(task.id))
+
+
+def _is_for_the_gone(s: State, effect: object, survivors: set[str]) -> bool:
+    match effect:
+        case Abort():
+            return True
+        case Respond(id=asker):
+            return asker not in survivors
+        case CancelTask(task_id=task_id):
+            task = s.task(task_id)
+            return task_id not in survivors and not (task and task.outside)
+    return False
+
+
+def _going_on(s: State, live: dict[str, Task]) -> list[Task]:
+    """List the delegations that are no orphans: those that a surviving turn is waiting for."""
+    nodes = [s.root_id, *(task_id for task_id in live if task_id in s.tasks)]
+    for node in nodes:
+        run = s.run_at(node)
+        if run and run.turn and (batch := run.turn.batch):
+            calls = [batch.calls[index] for index in batch.active]
+            nodes += [c.awaits for c in calls if c.call.name == "agent_run" and c.awaits]
+    # A child run that had answered the tool that held it open has only to finish.
+    nodes += [run.task_id for run in s.runs.values() if run.quiet]
+    return [s.tasks[node] for node in nodes if node in s.tasks and node not in live]
+
+
+def _recover_tasks(s: State, live: dict[str, Task]) -> None:
+    stored = [_as_now_configured(s, task) for task in s.tasks.values()]
+    outcome = reconcile(stored, [*live.values(), *_going_on(s, live)])
+    fates, orphaned = {task.id: task for task in outcome.tasks}, set(outcome.orphaned)
+    for task in outcome.tasks:
+        if task.id not in s.tasks:
+            _add_stranger(s, task)
+    # Children first, so that a parent that stops too has their outcomes in its history.
+    for task_id in reversed(tree.descendants(s, s.root_id)):
+        task = fates[task_id]
+        if task.status is TaskStatus.RUNNING:
+            continue
+        if s.run_at(task_id) is None:
+            tasks.end(s, task_id, task.status, result=task.result, error=task.error)
+            continue
+        _strand(s, task_id, live)
+        quiet = task_id in orphaned
+        answer = cancel.close_run(s, task_id, task.status, ErrorKind.INTERRUPTED, words.CRASHED)
+        result = answer if quiet else task.result
+        tasks.end(s, task_id, task.status, result=result, error=task.error, quiet=quiet)
+    s.doomed.clear()
+    for task_id in outcome.restart:
+        if task_id in s.tasks and tasks.is_executing(s, task_id):
+            _restart(s, task_id)
+    for task_id in outcome.orphaned:
+        task = s.archive.tasks[task_id]
+        if owner := s.run_at(task.owner):
+            _offer_to_resume(s, owner, task)
+
+
+def _strand(s: State, task_id: str, live: dict[str, Task]) -> None:
+    """A run is ending. Its tasks that go on elsewhere pass to its owner; none starts again."""
+    heir = s.run_at(s.tasks[task_id].owner)
+    assert heir is not None
+    for each in tree.descendants(s, task_id):
+        task = s.tasks[each]
+        if task.owner != task_id:
+            continue
+        if each in live or each not in s.jobs:
+            tasks.save(s, evolve(task, owner=heir.node))
+            heir.busy += not task.daemon
+            if child := s.run_at(each):
+                child.foreground = False
+        else:
+            tasks.end(s, each, TaskStatus.FAILED, error=LOST)
+
+
+def _as_now_configured(s: State, task: Task) -> Task:
+    """A task starts again only if today's spec, too, lets its tool be repeated."""
+    if task.id in s.jobs and not tasks.is_executing(s, task.id):
+        return evolve(task, repeatable=True)  # it is between attempts, so nothing was lost
+    if not task.repeatable or task.call is None:
+        return task
+    run = s.run_at(task.owner) or s.root
+    allowed = offers.decide(s, run, task.call.name) is not Decision.DENY
+    return evolve(task, repeatable=allowed and _is_repeatable(s, run, task.call.name))
+
+
+def _is_repeatable(s: State, run: Run, name: str) -> bool:
+    tool = offers.toolset(s, run).tools.get(name)
+    return tool.repeatable if tool else s.agents[run.agent_id].late_tools
+
+
+def _add_stranger(s: State, task: Task) -> None:
+    """Take in a live task that was never stored. It runs elsewhere, so the host will end it."""
+    s.task_count = max(s.task_count, tree.number(task.id))
+    above = s.tasks.get(task.parent)
+    owner = s.root_id if above is None else above.id if s.run_at(above.id) else above.owner
+    parent = s.root_id if above is None else above.id
+    running = evolve(task, status=TaskStatus.RUNNING, result=None, error=None)
+    tasks.add(s, evolve(running, parent=parent, owner=owner, outside=True, run_id=None))
+
+
+def _restart(s: State, task_id: str) -> None:
+    job = s.jobs[task_id]
+    del s.pending[job.effect]
+    s.abort(job.timer)
+    task = s.tasks[task_id]
+    tasks.save(s, evolve(task, launches=task.launches + 1))
+    tasks.execute(s, task_id, job)
+
+
+def _offer_to_resume(s: State, owner: Run, task: Task) -> None:
+    settings = [s.agents[each].recovery for each in (owner.agent_id, *reversed(owner.bound_by))]
+    match next((each for each in settings if each is not Recovery.ASK), Recovery.ASK):
+        case Recovery.ASK:
+            questions.ask_about_orphan(s, owner, task)
+        case decided:
+            questions.decide_orphan(s, owner, task, resume=decided is Recovery.RESUME)
+
+
+def _recover_effect(s: State, effect_id: int, work: Work) -> None:
+    """Start a timer again, or clear an effect's holder, so that the loop emits it afresh."""
+    if work.holder is Holder.JOB:
+        job = s.jobs[work.owner]
+        if effect_id == job.timer:
+            job.timer = _again(s, effect_id, work)
+        elif isinstance(work.effect, StartTimer):
+            job.effect = _again(s, effect_id, work)
+        return
+    if work.holder is Holder.WAITER:  # of a task whose executor is live
+        del s.pending[effect_id]
+        requests.complete(s, work.slot)
+        return
+    run = s.runs[work.owner]
+    if work.holder is Holder.CALL:
+        _recover_call(s, run, effect_id, work)
+    elif work.holder is Holder.INPUT:
+        beginnings.being_screened(run, effect_id).effect = _again(s, effect_id, work)
+    elif run.turn is not None and effect_id == run.turn.timer:
+        stalls.stop_clock(s, run)
+    else:
+        holder = run.summary or run.turn
+        assert holder is not None
+        holder.effect = _again(s, effect_id, work)
+
+
+def _again(s: State, effect_id: int, work: Work) -> int:
+    del s.pending[effect_id]
+    if not isinstance(work.effect, StartTimer):
+        return 0
+    timer = StartTimer(s.next_id(), work.effect.deadline)
+    return s.start(timer, work.holder, work.owner, work.slot)
+
+
+def _recover_call(s: State, run: Run, effect_id: int, work: Work) -> None:
+    batch, index = results.batch_of(run), work.slot
+    call = batch.calls[index]
+    if call.status is CallStatus.WAITING:
+        call.timer = _again(s, effect_id, work)
+    elif call.status is CallStatus.BACKOFF:
+        call.effect = _again(s, effect_id, work)
+    elif call.status is CallStatus.CHECKING or (
+        call.tool and call.tool.repeatable and _is_repeatable(s, run, call.call.name)
+    ):
+        if call.status is CallStatus.CHECKING:
+            call.checked = 0
+        results.stop_work(s, batch, index)
+        results.make_ready(s, run, index)
+    else:
+        results.cut_short(s, run, index, ErrorKind.INTERRUPTED, words.CRASHED)

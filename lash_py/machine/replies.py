@@ -1,0 +1,149 @@
+"""A turn's model calls: the request, the limits on it, and its reply or failure."""
+
+from __future__ import annotations
+
+from lash_py._archive import Said
+from lash_py._history import view
+from lash_py._messages import (
+    AssistantMessage,
+    ErrorKind,
+    Finish,
+    Notice,
+    NoticeKind,
+    Opaque,
+    Part,
+    Text,
+    ToolCall,
+)
+from lash_py._model import ModelError, ModelErrorKind, ModelRequest, ToolChoice
+from lash_py._session import Retrying, TurnStatus
+from lash_py.effects import CallModel
+from lash_py.machine import budget, compaction, endings, offers, results, retries, words
+from lash_py.machine.records import Batch, Call, Holder, Run, Turn
+from lash_py.machine.state import State
+
+_CUT_OFF = Finish.LENGTH, Finish.REFUSAL, Finish.CONTENT_FILTER, Finish.CANCELLED
+
+
+def apply_limits(s: State, run: Run, turn: Turn) -> None:
+    """If a limit has been reached, make the next reply the last, and tell the model so."""
+    if turn.limit:
+        return
+    limits = s.agents[run.agent_id].limits
+    if limits.max_model_calls is not None and turn.replies >= limits.max_model_calls:
+        turn.limit = words.MODEL_CALL_LIMIT.format(limit=limits.max_model_calls)
+    elif limits.max_tokens is not None and turn.usage.total_tokens >= limits.max_tokens:
+        turn.limit = words.TOKEN_LIMIT.format(limit=limits.max_tokens)
+    elif turn.last_reply is not None and turn.replies + 1 >= turn.last_reply:
+        turn.limit = words.BUDGET_SPENT
+    else:
+        return
+    turn.last_reply = turn.replies + 1
+    if turn.limit != words.BUDGET_SPENT:  # that has had its one notice
+        s.say(run, Notice(words.LAST_CALL.format(why=turn.limit), kind=NoticeKind.LIMIT))
+
+
+def is_spent(turn: Turn) -> bool:
+    return turn.last_reply is not None and turn.replies >= turn.last_reply
+
+
+def call_model(s: State, run: Run, turn: Turn) -> None:
+    offer, window = offers.current(s, run), s.archive.window(run.id)
+    turn.goal_seen = turn.goal_shown
+    request = ModelRequest(
+        instructions=offer.instructions,
+        messages=view(window, len(window.messages)),
+        tools=offer.tools,
+        tool_choice=ToolChoice.NONE if turn.limit else ToolChoice.AUTO,
+        agent_id=run.agent_id,
+        run_id=run.id,
+        turn=turn.number,
+        call_number=turn.replies + 1,
+        attempt=turn.attempts.total,
+        model_index=turn.attempts.model and retries.model_index(s, run, turn.attempts),
+        generation=run.generation,
+        inherited=run.inherited,
+    )
+    turn.effect = s.start(CallModel(s.next_id(), request), Holder.TURN, run.id)
+
+
+def with_call_ids(s: State, message: AssistantMessage, model: str = "") -> AssistantMessage:
+    """Give each call of a reply an id that is unique in the session."""
+    parts: list[Part] = []
+    prefix = f"call_{s.nonce}_" if s.nonce else "call_"
+    for part in message.parts:
+        if type(part) is ToolCall:
+            s.call_count += 1
+            call_id = f"{prefix}{s.call_count}"
+            part = ToolCall(
+                part.name, part.arguments, part.provider_id, id=call_id, extra=part.extra
+            )
+        parts.append(part)
+    return AssistantMessage(
+        tuple(parts),
+        message.usage,
+        message.finish,
+        model=message.model or model,
+        provider=message.provider,
+    )
+
+
+def is_empty(message: AssistantMessage) -> bool:
+    for part in message.parts:
+        if isinstance(part, ToolCall | Opaque) or (type(part) is Text and part.text):
+            return False
+    return True
+
+
+def on_replied(s: State, run: Run, turn: Turn, message: AssistantMessage) -> None:
+    models = s.agents[run.agent_id].models
+    model = models[retries.model_index(s, run, turn.attempts)] if len(models) > 1 else ""
+    message = with_call_ids(s, message, model)
+    calls, text = message.calls, message.text
+    turn.effect = turn.overflows = 0
+    turn.attempts.total = turn.attempts.with_model = 1
+    turn.replies += 1
+    turn.finish = message.finish
+    # A model with nothing to add to its answer, when told to wrap up, has not taken it back.
+    if text or calls or not budget.is_winding_down(s, turn):
+        turn.text = text
+    turn.answered = not calls and message.finish is not Finish.PAUSE
+    s.wake(run)
+
+    if calls or not is_empty(message):
+        s.archive.add(Said(message, run.id))
+    s.publish(run, message)
+    if message.usage is not None:
+        run.tokens = message.usage.total_tokens
+        run.measured = len(s.archive.window(run.id).messages)
+        budget.count(s, run, run.agent_id, message.usage)
+    if not calls:
+        return
+    turn.batch = Batch([Call(call) for call in calls])
+    for call in calls:
+        s.publish(run, call)
+    if is_spent(turn):
+        endings.interrupt(s, run, ErrorKind.CANCELLED, turn.limit or words.BUDGET_SPENT)
+    elif message.finish in _CUT_OFF and message.parts[-1] is calls[-1]:
+        # Even arguments that parse may be incomplete: some servers close what was left open.
+        text = words.CUT_OFF.format(name=calls[-1].name)
+        results.settle(s, run, len(calls) - 1, text, ErrorKind.INVALID_ARGUMENTS)
+
+
+def on_failed(s: State, run: Run, turn: Turn, error: ModelError) -> None:
+    turn.effect = 0
+    s.wake(run)
+    if error.kind is ModelErrorKind.OVERFLOW:
+        turn.overflows += 1
+        if turn.overflows <= compaction.MAX_OVERFLOWS and compaction.start(
+            s, run, overflows=turn.overflows
+        ):
+            s.publish(run, Retrying(error, attempt=turn.attempts.total, delay=0.0))
+            turn.attempts.total += 1
+        else:
+            reason = f"compaction cannot make the request fit the context ({error})"
+            endings.end_turn(s, run, TurnStatus.FAILED, reason=reason, error=error)
+    elif (delay := retries.after_model_error(s, run, turn.attempts, error)) is None:
+        endings.end_turn(s, run, TurnStatus.FAILED, reason=str(error), error=error)
+    elif turn.attempts.with_model > 1:
+        turn.effect = s.start_timer(delay, Holder.TURN, run.id)

@@ -1,0 +1,209 @@
+"""What running tools, hooks and tasks ask of the session."""
+
+from __future__ import annotations
+
+from typing import Any, assert_never
+
+from attrs import evolve, frozen
+
+from lash_py import requests as r
+from lash_py._errors import ContextError
+from lash_py._messages import AssistantMessage, ToolCall
+from lash_py._model import ModelError, ModelRequest, Purpose, ToolChoice
+from lash_py._session import Task, TaskStatus
+from lash_py.effects import CallModel, CallTool, Check, Respond
+from lash_py.events import Requested
+from lash_py.machine import (
+    budget,
+    builtins,
+    cancel,
+    delegation,
+    handoff,
+    offers,
+    results,
+    retries,
+    tasks,
+    tree,
+    waiters,
+)
+from lash_py.machine.records import Holder, Job, Run, Waiter
+from lash_py.machine.state import State
+
+
+@frozen
+class Asker:
+    """Who asks: its run, its place in the task tree, and its index if it is a running call."""
+
+    run: Run
+    node: str
+    call: ToolCall | None
+    index: int | None = None
+
+
+def _find(s: State, asker_id: int | str) -> Asker:
+    if isinstance(asker_id, str):
+        if tasks.is_executing(s, asker_id):
+            task = s.tasks[asker_id]
+            return Asker(s.run_at(task.owner) or s.root, task.id, task.call)
+    elif work := s.pending.get(asker_id):
+        match work.effect:
+            case CallTool(call=call):
+                return Asker(s.runs[work.owner], s.runs[work.owner].node, call, work.slot)
+            case Check(subject=subject):
+                subject_call = subject if isinstance(subject, ToolCall) else None
+                return Asker(s.runs[work.owner], s.runs[work.owner].node, subject_call)
+    raise ContextError(waiters.UNAVAILABLE, waiters.CALLER_ENDED)
+
+
+def on_requested(s: State, event: Requested) -> None:
+    try:
+        _serve(s, _find(s, event.id), event)
+    except ContextError as error:
+        s.out.append(
+            Respond(event.id, ticket=event.ticket, error=error.code, message=error.message)
+        )
+
+
+def _serve(s: State, asker: Asker, event: Requested) -> None:
+    """Carry out a request. A `ContextError` is raised only before anything has changed."""
+
+    def respond(value: Any) -> None:
+        s.out.append(Respond(event.id, value, ticket=event.ticket))
+
+    def wait(request: r.Complete | r.AwaitTask | r.AwaitTurn, task_id: str = "") -> int:
+        call_id = asker.call.id if asker.call else ""
+        return waiters.add(s, Waiter(event.id, event.ticket, request, task_id, call_id))
+
+    run = asker.run
+    match request := event.request:
+        case r.Complete():
+            complete(s, wait(request))
+        case r.OfferTools():
+            respond(offers.change(s, run, request))
+        case r.Spawn():
+            task = tasks.draft(s, run, asker.node, asker.call, request.name)
+            task = tasks.add(s, evolve(task, daemon=request.daemon, outside=request.outside))
+            respond(task)
+            if not task.outside:
+                tasks.execute(s, task.id, Job())
+        case r.AwaitTask():
+            found = tree.find_visible(s, asker.node, request.task)
+            if found is None:
+                raise ContextError("task_not_found", f"the caller has no task {request.task!r}")
+            if found.status is TaskStatus.RUNNING:
+                wait(request, found.id)
+            else:
+                tasks.mark_told(run, found)
+                respond(found)
+        case r.Cancel(child=str(child)):
+            respond(cancel.cancel_child(s, asker.node, child))
+        case r.Cancel():
+            receipt = cancel.receipt(s, asker.node)
+            respond(receipt)
+            if asker.index is not None:
+                results.settle_json(s, run, asker.index, builtins.receipt_data(receipt))
+            cancel.cancel_self(s, asker.node)
+        case r.StartRun():
+            task = _start_run(s, asker, request)
+            s.holds[task.id] = event.id
+            respond(task)
+        case r.PromptRun():
+            delegation.give_prompt(s, _held(s, event.id, request.task_id), request.prompt)
+            respond(None)
+        case r.AwaitTurn():
+            ended = tree.find_visible(s, asker.node, request.task_id)
+            if ended is not None and ended.status is not TaskStatus.RUNNING:
+                tasks.mark_told(run, ended)
+                respond(tasks.as_result(ended))
+            else:
+                s.wake(_held(s, event.id, request.task_id))
+                wait(request, request.task_id)
+        case r.CloseRun():
+            if s.holds.get(request.task_id) == event.id:
+                waiters.let_go(s, request.task_id)
+            respond(None)
+        case r.HandOff():
+            if asker.index is None:
+                raise ContextError("not_in_a_call", "only a running tool call can hand off")
+            plan = handoff.plan(s, run, request.agent_id, request.keep)
+            respond(plan.run_id)
+            s.write(request.writes)
+            receipt_data = {"run_id": plan.run_id, "agent_id": plan.agent_id}
+            results.settle_json(s, run, asker.index, receipt_data)
+            handoff.carry_out(s, run, plan, request.prompt)
+        case _:
+            assert_never(request)
+
+
+def _start_run(s: State, asker: Asker, request: r.StartRun) -> Task:
+    spec = s.agents[asker.run.agent_id]
+    names = [spec.name, *(each.name for each in spec.subagents)]
+    if request.agent_id not in names:
+        problem = (
+            f"no agent {request.agent_id!r} can be started here; these can: {', '.join(names)}"
+        )
+        raise ContextError("unknown_agent", problem)
+    return delegation.launch(
+        s,
+        asker.run,
+        asker.node,
+        asker.call,
+        request.agent_id,
+        request.prompt,
+        foreground=asker.node == asker.run.node,
+        fork_context=request.fork_context,
+        name=request.name,
+    )
+
+
+def _held(s: State, asker_id: int | str, task_id: str) -> Run:
+    run = s.run_at(task_id)
+    if run is None or s.holds.get(task_id) != asker_id:
+        raise ContextError("run_closed", f"{task_id!r} is not an open child run of the caller")
+    return run
+
+
+def _run_of(s: State, waiter: Waiter) -> Run:
+    """Find the asker's run. A task's can change, in a hand-off."""
+    return _find(s, waiter.asker).run
+
+
+def complete(s: State, number: int) -> None:
+    """Make an attempt at a direct completion."""
+    waiter = s.waiters[number]
+    assert isinstance(waiter.request, r.Complete)
+    run = _run_of(s, waiter)
+    request = ModelRequest(
+        instructions=waiter.request.instructions,
+        messages=waiter.request.messages,
+        tool_choice=ToolChoice.NONE,
+        agent_id=run.agent_id,
+        run_id=run.id,
+        turn=run.turns,
+        attempt=waiter.attempts.total,
+        model_index=retries.model_index(s, run, waiter.attempts),
+        purpose=Purpose.COMPLETION,
+        generation=run.generation,
+        source=waiter.request.source,
+        call_id=waiter.call_id,
+    )
+    waiter.effect = s.start(CallModel(s.next_id(), request), Holder.WAITER, run.id, number)
+
+
+def on_completed(s: State, number: int, message: AssistantMessage) -> None:
+    waiter = s.waiters[number]
+    assert isinstance(waiter.request, r.Complete)
+    budget.count(s, _run_of(s, waiter), waiter.request.source, message.usage)
+    waiters.respond(s, number, message)
+
+
+def on_completion_failed(s: State, number: int, error: ModelError) -> None:
+    waiter = s.waiters[number]
+    run = _run_of(s, waiter)
+    delay = retries.after_model_error(s, run, waiter.attempts, error)
+    if delay is None:
+        waiters.refuse(s, number, error.kind.value, error.message)
+    elif delay:
+        waiter.effect = s.start_timer(delay, Holder.WAITER, run.id, number)
+    else:
+        complete(s, number)

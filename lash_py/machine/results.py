@@ -1,0 +1,108 @@
+"""Giving a call its one result, and putting results into the history in call order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lash_py._archive import Said
+from lash_py._messages import Attachment, Content, ErrorKind, Text, ToolResult, parts_of, text_of
+from lash_py.jsonio import dumps_text
+from lash_py.machine import waiters, words
+from lash_py.machine.records import Batch, Run
+from lash_py.machine.state import State
+from lash_py.machine.transitions import CallStatus
+
+
+def batch_of(run: Run) -> Batch:
+    assert run.turn is not None and run.turn.batch is not None
+    return run.turn.batch
+
+
+def settle(
+    s: State, run: Run, index: int, content: Content, error: ErrorKind | None = None
+) -> None:
+    """Record the result of the run's call number `index`, and stop whatever it still has going."""
+    batch = batch_of(run)
+    call = batch.calls[index]
+    if call.effect or call.timer:
+        stop_work(s, batch, index)
+    if call.question_id:
+        close_question(s, batch, index)
+    if call.status is CallStatus.READY and index in batch.ready:
+        batch.ready.remove(index)
+    elif index in batch.active:
+        batch.active.remove(index)
+    call.move(CallStatus.DONE)
+
+    content, full = _fit(s, content, s.agents[run.agent_id].limits.max_result_bytes)
+    call.result = ToolResult(call.call.id, content, error=error, name=call.call.name, full=full)
+    s.publish(run, call.result)
+    while batch.done < len(batch.calls) and (result := batch.calls[batch.done].result):
+        s.archive.add(Said(result, run.id))
+        batch.done += 1
+    s.wake(run)
+
+
+def settle_json(s: State, run: Run, index: int, value: Any) -> None:
+    settle(s, run, index, dumps_text(value))
+
+
+def stop_work(s: State, batch: Batch, index: int) -> None:
+    call = batch.calls[index]
+    s.abort(call.timer)
+    cut_off = call.effect in s.pending
+    s.abort(call.effect)
+    waiters.release(s, call.effect, cut_off=cut_off)
+    call.effect = call.timer = 0
+
+
+def close_question(s: State, batch: Batch, index: int) -> None:
+    call = batch.calls[index]
+    del s.questions[call.question_id]
+    call.question_id = ""
+    batch.asking -= 1
+
+
+def make_ready(s: State, run: Run, index: int) -> None:
+    """Have a call admitted again as soon as a slot is free."""
+    batch = batch_of(run)
+    batch.calls[index].move(CallStatus.READY)
+    if index in batch.active:
+        batch.active.remove(index)
+    batch.ready.append(index)
+    s.wake(run)
+
+
+def cut_short(s: State, run: Run, index: int, error: ErrorKind, why: str) -> None:
+    """Give a call that will not finish a result that says whether it may have taken effect."""
+    call = batch_of(run).calls[index]
+    if call.awaits and call.call.name == "agent_run":
+        s.doomed.append(call.awaits)
+    template = words.MAY_HAVE_RUN if call.started else words.NOT_STARTED
+    settle(s, run, index, template.format(why=why), error)
+
+
+def _fit(s: State, content: Content, limit: int) -> tuple[Content, Attachment | None]:
+    text = text_of(content)
+    clipped = clip(text, limit)
+    if clipped is text:
+        return content, None
+    data = text.encode("utf-8", "surrogatepass")
+    full = Attachment.of(data, "text/plain")
+    s.blobs[full.sha256] = data
+    others = [part for part in parts_of(content) if not isinstance(part, Text)]
+    return (Text(clipped), *others), full
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and the end of a text of over `limit` bytes, and say how much was cut."""
+    if len(text) * 4 <= limit or len(data := text.encode("utf-8", "surrogatepass")) <= limit:
+        return text
+    # The marker counts towards the limit, unless the limit is too small to leave room for it.
+    half = max(limit - len(words.CLIPPED.format(cut=len(data), size=len(data))), limit // 2) // 2
+    head, tail = (
+        data[:half].decode(errors="ignore"),
+        data[len(data) - half :].decode(errors="ignore"),
+    )
+    cut = len(data) - len(head.encode()) - len(tail.encode())
+    return head + words.CLIPPED.format(cut=cut, size=len(data)) + tail

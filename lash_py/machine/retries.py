@@ -1,0 +1,50 @@
+"""When to try again, for models, calls and tasks."""
+
+from __future__ import annotations
+
+import hashlib
+
+from lash_py._model import ModelError, ModelErrorKind
+from lash_py._session import Retrying
+from lash_py._spec import Retry
+from lash_py.machine.records import Attempts, Run
+from lash_py.machine.state import State
+
+
+def backoff(retry: Retry, attempt: int, hint: float | None) -> float:
+    """Give the delay after the failure of attempt number `attempt`."""
+    if hint is not None:
+        return hint
+    return min(retry.max_delay, retry.delay * 2.0 ** min(attempt - 1, 64))
+
+
+def after_model_error(s: State, run: Run, attempts: Attempts, error: ModelError) -> float | None:
+    """Count a failed attempt, and give the delay before the next; None if there is no next."""
+    spec = s.agents[run.agent_id]
+    retry = spec.limits.model_retry
+    if error.retryable and attempts.with_model < retry.attempts:
+        delay = backoff(retry, attempts.with_model, error.retry_after)
+        if error.retry_after is None:
+            delay *= _jitter(s)
+        attempts.with_model += 1
+    elif (error.retryable or error.kind is ModelErrorKind.QUOTA) and (
+        attempts.model + 1 < len(spec.models)
+    ):
+        delay, attempts.with_model = 0.0, 1
+        attempts.model += 1
+    else:
+        return None
+    s.publish(run, Retrying(error, attempt=attempts.total, delay=delay))
+    attempts.total += 1
+    return delay
+
+
+def _jitter(s: State) -> float:
+    """Give a factor from 0.75 to 1, so that sessions that failed together do not retry together."""
+    seed = f"{s.effect_count}:{s.session_id}".encode("utf-8", "surrogatepass")
+    return 0.75 + int.from_bytes(hashlib.sha256(seed).digest()[:2]) / 2**18
+
+
+def model_index(s: State, run: Run, attempts: Attempts) -> int:
+    """Give the model to try. A new spec may have fewer than the old one had."""
+    return attempts.model if attempts.model < len(s.agents[run.agent_id].models) else 0

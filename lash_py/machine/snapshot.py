@@ -1,0 +1,77 @@
+"""A machine as plain data: its live state, and apart from that its archive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from lash_py._archive import Archive, Record
+from lash_py._entry import read_effect, write_effect
+from lash_py._errors import FormatError
+from lash_py._formats import check_format, damaged, stamp
+from lash_py._plain import from_data, read, to_data, writer
+from lash_py.jsonio import dumps, loads
+from lash_py.machine import tree
+from lash_py.machine.audit import audit
+from lash_py.machine.records import Holder, Work
+from lash_py.machine.state import State
+
+
+def write_live(s: State) -> dict[str, Any]:
+    pending = {
+        str(effect_id): [
+            work.holder.value,
+            work.owner,
+            work.slot,
+            write_effect(work.effect, s.archive),
+        ]
+        for effect_id, work in s.pending.items()
+    }
+    return {"state": writer(State)(s), "pending": pending}
+
+
+def read_live(data: Any, archive: Archive) -> State:
+    with damaged("the session's state"):
+        s = read(data["state"], State)
+        s.archive = archive
+        for spec in archive.specs:
+            s.learn(spec)
+        for key, (holder, owner, slot, effect) in sorted(
+            data["pending"].items(), key=lambda pair: int(pair[0])
+        ):
+            s.pending[int(key)] = Work(read_effect(effect, archive), Holder(holder), owner, slot)
+        audit(s)
+        tree.reindex(s)
+    return s
+
+
+def read_archive(records: Iterable[Any]) -> Archive:
+    archive = Archive()
+    for record in records:
+        archive.add(from_data(record, Record))
+    return archive
+
+
+def write_snapshot(s: State) -> dict[str, Any]:
+    data = {
+        **stamp("snapshot"),
+        **write_live(s),
+        "records": [to_data(record) for record in s.archive.records],
+        "streamed": {str(key): "".join(texts) for key, texts in s.streamed.items()},
+        "progress": s.progress,
+    }
+    copy: dict[str, Any] = loads(dumps(data))  # so that it shares nothing with the machine
+    return copy
+
+
+def read_snapshot(data: Any) -> State:
+    check_format(data, "snapshot")
+    with damaged("the snapshot"):
+        data = loads(dumps(data))
+        s = read_live(data, read_archive(data["records"]))
+        s.streamed = {int(key): [text] for key, text in data.get("streamed", {}).items()}
+        s.progress = dict(data.get("progress", {}))
+        texts = [*s.progress.values(), *(each for (each,) in s.streamed.values())]
+        if not all(type(each) is str for each in texts) or not s.progress.keys() <= s.jobs.keys():
+            raise FormatError("its streamed text or progress is damaged")
+    return s

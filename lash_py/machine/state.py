@@ -1,0 +1,170 @@
+"""A session's state, and the few operations that every other module builds on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import Factory, define, field
+
+from lash_py._archive import Archive, Said
+from lash_py._fields import tagged
+from lash_py._messages import Message, Notice, NoticeKind, Usage
+from lash_py._session import Goal, Item, Task
+from lash_py._spec import AgentSpec, ToolSpec
+from lash_py._verdicts import Writes
+from lash_py.effects import Abort, Effect, Publish, StartTimer
+from lash_py.events import Event
+from lash_py.machine.records import (
+    Holder,
+    Input,
+    Job,
+    OpenQuestion,
+    Run,
+    Span,
+    Urgency,
+    Waiter,
+    Work,
+)
+
+
+@define
+class Toolset:
+    """The tools that the runs of one agent can call."""
+
+    tools: dict[str, ToolSpec]
+    builtins: frozenset[str]
+    instructions: str
+
+
+@tagged("state")
+@define(eq=False)
+class State:
+    """All that is live in a session. A checkpoint holds the fields that `__init__` takes."""
+
+    session_id: str
+    nonce: str = ""
+    root_id: str = "r1"
+    runs: dict[str, Run] = Factory(dict)
+    tasks: dict[str, Task] = Factory(dict)  # the running ones
+    jobs: dict[str, Job] = Factory(dict)
+    questions: dict[str, OpenQuestion] = Factory(dict)
+    waiters: dict[int, Waiter] = Factory(dict)
+    holds: dict[str, int | str] = Factory(dict)  # open child runs, and the tools that hold them
+    values: dict[str, Any] = Factory(dict)  # the tools' durable state
+    usage: dict[str, Usage] = Factory(dict)  # by source
+    overrides: dict[str, dict[str, ToolSpec | None]] = Factory(dict)  # by agent, then by name
+    allowed: dict[str, list[str]] = Factory(dict)  # by agent: tools that need no more approval
+
+    callers: dict[str, bool] = Factory(dict)  # keys that are owed a `Return`
+    resumers: list[str] = Factory(list)  # those of them that take the next one
+    span: Span | None = None
+    reported: list[str] | None = None  # the questions that callers were last told of
+    stalled: bool = False  # the root can do nothing until a question is answered
+    clocks_paused: bool = False
+    held: bool = False  # after a cancel, notices start no turn
+
+    goal: Goal | None = None
+    goal_revision: int = 0
+    goal_seconds: float = 0.0  # worked, and not yet written to the goal
+    goal_progressed: bool = False
+    goal_idle_turns: int = 0
+    goal_wrap_up: bool = False  # the budget is spent, and the root has yet to be told
+
+    effect_count: int = 0
+    call_count: int = 0
+    task_count: int = 0
+    run_count: int = 1
+    question_count: int = 0
+    goal_count: int = 0
+    message_count: int = 0
+    waiter_count: int = 0
+    generation: int = 1
+    now: float = 0.0
+    uptime: float = 0.0  # seconds for which the session has been up
+
+    # Stored beside the fields above
+    archive: Archive = field(factory=Archive, init=False)
+    pending: dict[int, Work] = field(factory=dict, init=False)
+    # Transient: in a snapshot but not in a checkpoint
+    streamed: dict[int, list[str]] = field(factory=dict, init=False)
+    progress: dict[str, str] = field(factory=dict, init=False)
+    # Derived
+    agents: dict[str, AgentSpec] = field(factory=dict, init=False)
+    toolsets: dict[tuple[str, bool], Toolset] = field(factory=dict, init=False)
+    children: dict[str, dict[str, None]] = field(factory=dict, init=False)
+    # Of the event in hand
+    out: list[Effect] = field(factory=list, init=False)
+    awake: dict[str, None] = field(factory=dict, init=False)
+    doomed: list[str] = field(factory=list, init=False)  # tasks whose callers have been cut off
+    over_budget: bool = field(default=False, init=False)  # it spent the goal's budget
+    relied_on: list[Event] = field(factory=list, init=False)  # transient events that mattered
+    blobs: dict[str, bytes] = field(factory=dict, init=False)
+
+    @property
+    def root(self) -> Run:
+        return self.runs[self.root_id]
+
+    @property
+    def spec(self) -> AgentSpec:
+        return self.archive.specs[-1]
+
+    def learn(self, spec: AgentSpec) -> None:
+        """Index a spec's agents. One that it no longer names stays, for the runs that use it."""
+        self.agents.update((agent.name, agent) for agent in spec.walk())
+        self.toolsets.clear()
+
+    def task(self, task_id: str) -> Task | None:
+        return self.tasks.get(task_id) or self.archive.tasks.get(task_id)
+
+    def run_at(self, node: str) -> Run | None:
+        """Find the live run that is the owner `node`."""
+        task = self.tasks.get(node)
+        return self.runs.get(task.run_id or "" if task else node)
+
+    def wake(self, run: Run) -> None:
+        self.awake[run.id] = None
+
+    def publish(self, run: Run, item: Item) -> None:
+        self.out.append(Publish(item, run_id=run.id, turn=run.turns))
+
+    def say(self, run: Run, message: Message) -> None:
+        """Add a message to a run's history, and publish it."""
+        self.archive.add(Said(message, run.id))
+        self.publish(run, message)
+
+    def deliver(self, run: Run, item: Input) -> None:
+        self.say(run, item.message)
+        if item.note:
+            self.say(run, Notice(item.note))
+
+    def tell(
+        self, run: Run, text: str, kind: NoticeKind, urgency: Urgency, *, task_id: str = ""
+    ) -> None:
+        """Leave a notice for a run's next model call."""
+        run.inbox.append(Input(Notice(text, kind=kind), urgency, task_id=task_id))
+        self.wake(run)
+
+    def next_id(self) -> int:
+        self.effect_count += 1
+        return self.effect_count
+
+    def start(self, effect: Effect, holder: Holder, owner: str, slot: int = 0) -> int:
+        """Emit an effect that needs an answer, under the id that `next_id` last gave."""
+        self.pending[self.effect_count] = Work(effect, holder, owner, slot)
+        self.out.append(effect)
+        return self.effect_count
+
+    def start_timer(self, seconds: float, holder: Holder, owner: str, slot: int = 0) -> int:
+        return self.start(StartTimer(self.next_id(), self.now + seconds), holder, owner, slot)
+
+    def abort(self, effect_id: int) -> None:
+        """Stop an effect, if it is pending."""
+        if self.pending.pop(effect_id, None):
+            self.streamed.pop(effect_id, None)
+            self.out.append(Abort(effect_id))
+
+    def write(self, writes: Writes | None) -> None:
+        if writes is not None:
+            self.values.update(writes.values)
+            for key in writes.removed:
+                self.values.pop(key, None)

@@ -1,0 +1,266 @@
+"""The life of one task: its start, its attempts, its end, and who is told."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import evolve
+
+from lash_py._errors import ContextError
+from lash_py._messages import NoticeKind, ToolCall
+from lash_py._session import Progress, Task, TaskStatus, ToolRaised, TurnResult, TurnStatus
+from lash_py._spec import ToolSpec
+from lash_py.effects import CancelTask, SpawnTask, UpdateTask
+from lash_py.events import TaskFailed, TaskFinished, TaskReported, ToolProgressed
+from lash_py.jsonio import dumps_text
+from lash_py.machine import results, retries, tree, waiters, words
+from lash_py.machine.records import Holder, Job, Run, Urgency
+from lash_py.machine.state import State
+from lash_py.machine.transitions import TASKS
+from lash_py.requests import AwaitTask, AwaitTurn
+
+RESERVED_NAMES = ("self", "parent", "all")
+
+
+def check_room(s: State, parent: str, name: str | None) -> None:
+    limit = s.spec.limits.max_tasks
+    if len(s.tasks) >= limit:
+        raise ContextError("too_many_tasks", f"{limit} tasks are running, which is the limit")
+    if name is None:
+        return
+    if not name.strip() or name in RESERVED_NAMES:
+        raise ContextError("invalid_name", f"{name!r} is reserved or empty; pick another name")
+    if any(s.tasks[each].name == name for each in s.children.get(parent, ()) if each in s.tasks):
+        raise ContextError("name_taken", f"a running sibling is named {name!r}")
+
+
+def draft(s: State, run: Run, parent: str, call: ToolCall | None, name: str | None) -> Task:
+    """Give a new task its id, or raise `ContextError` if there can be none. `add` starts it."""
+    check_room(s, parent, name)
+    s.task_count += 1
+    return Task(
+        f"t{s.task_count}",
+        name=name,
+        parent=parent,
+        owner=run.node,
+        call=call,
+        turn=run.turns,
+        created_at=s.now,
+    )
+
+
+def add(s: State, task: Task) -> Task:
+    if not task.daemon and (owner := s.run_at(task.owner)):
+        owner.busy += 1
+    task = save(s, task)
+    tree.link(s, task)
+    return task
+
+
+def save(s: State, task: Task) -> Task:
+    task = evolve(task, updated_at=s.now)
+    if task.status is TaskStatus.RUNNING:
+        s.tasks[task.id] = task
+    else:
+        s.tasks.pop(task.id, None)
+        s.archive.add(task)
+    s.out.append(UpdateTask(task))
+    s.publish(s.run_at(task.owner) or s.root, task)
+    return task
+
+
+def start_background(s: State, run: Run, call: ToolCall, tool: ToolSpec) -> Task:
+    task = draft(s, run, run.node, call, None)
+    task = add(s, evolve(task, background=True, daemon=tool.daemon, repeatable=tool.repeatable))
+    execute(s, task.id, Job(timeout=tool.timeout, retry=tool.retry))
+    return task
+
+
+def execute(s: State, task_id: str, job: Job) -> None:
+    """Have the driver make an attempt at a task."""
+    task = s.tasks[task_id]
+    run = s.run_at(task.owner) or s.root
+    s.jobs[task_id] = job
+    s.next_id()
+    most = job.retry.attempts if job.retry else 1
+    spawn = SpawnTask(
+        task, run_id=run.id, agent_id=run.agent_id, attempt=job.attempt, max_attempts=most
+    )
+    job.effect = s.start(spawn, Holder.JOB, task_id)
+    if job.timeout is not None:
+        job.timer = s.start_timer(job.timeout, Holder.JOB, task_id)
+
+
+def is_executing(s: State, task_id: str) -> bool:
+    """Say whether a driver or the world outside is at work on a task just now."""
+    if job := s.jobs.get(task_id):
+        work = s.pending.get(job.effect)
+        return work is not None and isinstance(work.effect, SpawnTask)
+    return task_id in s.tasks and s.tasks[task_id].outside
+
+
+def _end_attempt(s: State, task_id: str, *, cut_off: bool) -> None:
+    if is_executing(s, task_id):
+        if cut_off:
+            s.out.append(CancelTask(task_id))
+        if task_id in s.jobs:
+            del s.pending[s.jobs[task_id].effect]
+    if job := s.jobs.get(task_id):
+        s.abort(job.effect)
+        s.abort(job.timer)
+        job.effect = job.timer = 0
+    waiters.release(s, task_id, cut_off=cut_off)
+
+
+def on_finished(s: State, event: TaskFinished) -> None:
+    s.write(event.writes)
+    end(s, event.task_id, TaskStatus.COMPLETED, result=event.result)
+
+
+def on_failed(s: State, event: TaskFailed) -> None:
+    if event.traceback:
+        owner = s.run_at(s.tasks[event.task_id].owner) or s.root
+        s.publish(owner, ToolRaised(event.traceback, task_id=event.task_id))
+    _end_attempt(s, event.task_id, cut_off=False)
+    if not (event.retryable and _retry(s, event.task_id, event.retry_after)):
+        end(s, event.task_id, TaskStatus.FAILED, error=event.message)
+
+
+def on_timer(s: State, task_id: str, timer_id: int) -> None:
+    job = s.jobs[task_id]
+    if timer_id == job.effect:
+        job.attempt += 1
+        execute(s, task_id, job)
+        return
+    _end_attempt(s, task_id, cut_off=True)
+    if not (s.tasks[task_id].repeatable and _retry(s, task_id, None)):
+        why = words.TIMED_OUT.format(seconds=job.timeout)
+        end(s, task_id, TaskStatus.FAILED, error=words.MAY_HAVE_RUN.format(why=why))
+
+
+def _retry(s: State, task_id: str, hint: float | None) -> bool:
+    job = s.jobs.get(task_id)
+    if job is None or job.retry is None or job.attempt >= job.retry.attempts:
+        return False
+    job.effect = s.start_timer(retries.backoff(job.retry, job.attempt, hint), Holder.JOB, task_id)
+    return True
+
+
+def on_reported(s: State, event: TaskReported) -> None:
+    s.progress.pop(event.task_id, None)
+    task = save(s, evolve(s.tasks[event.task_id], progress=event.text))
+    if event.notify and (owner := s.run_at(task.owner)):
+        data = _fence(s, owner, {"task_id": task.id, "report": event.text})
+        text = words.TASK_REPORTED.format(label=label(task), data=data)
+        s.tell(owner, text, NoticeKind.TASK, Urgency.WAKE)
+
+
+def end(
+    s: State,
+    task_id: str,
+    status: TaskStatus,
+    *,
+    result: Any = None,
+    error: str | None = None,
+    quiet: bool = False,
+) -> None:
+    """End a running task. Its owner hears of it once: from a wait, or else from a notice."""
+    task = s.tasks[task_id]
+    assert status in TASKS[task.status], (task.status, status)
+    _end_attempt(s, task_id, cut_off=status in (TaskStatus.CANCELLED, TaskStatus.STOPPED))
+    s.jobs.pop(task_id, None)
+    s.progress.pop(task_id, None)
+    s.holds.pop(task_id, None)
+    task = save(s, evolve(task, status=status, result=result, error=error, ended_at=s.now))
+    tree.unlink(s, task)
+
+    for number in waiters.on_task(s, task_id, AwaitTask):
+        waiters.respond(s, number, task)
+        quiet = True
+    for number in waiters.on_task(s, task_id, AwaitTurn):
+        waiters.respond(s, number, as_result(task))
+        quiet = True
+    owner = s.run_at(task.owner)
+    if owner is None:
+        return
+    owner.busy -= not task.daemon
+    s.wake(owner)
+    if owner.turn and (batch := owner.turn.batch):
+        for index in [i for i in batch.active if batch.calls[i].awaits == task_id]:
+            delegated = batch.calls[index].call.name == "agent_run"
+            results.settle_json(s, owner, index, run_report(s, task) if delegated else report(task))
+            quiet = True
+    if not quiet:
+        notify(s, owner, task)
+
+
+def notify(s: State, owner: Run, task: Task) -> None:
+    data = _fence(s, owner, run_report(s, task) if task.agent_id else report(task))
+    text = words.TASK_ENDED.format(label=label(task), status=task.status, data=data)
+    s.tell(owner, text, NoticeKind.TASK, Urgency.WAKE, task_id=task.id)
+
+
+def mark_told(run: Run, task: Task) -> None:
+    """The run has read a task's outcome for itself, so it needs no notice of it."""
+    run.inbox = [item for item in run.inbox if item.task_id != task.id]
+
+
+def _fence(s: State, owner: Run, report: dict[str, Any]) -> str:
+    limit = s.agents[owner.agent_id].limits.max_result_bytes
+    fitted = {}
+    for key, value in report.items():
+        text = value if isinstance(value, str) else dumps_text(value)
+        fitted[key] = value if (clipped := results.clip(text, limit)) is text else clipped
+    return words.as_data("task_output", fitted)
+
+
+def label(task: Task) -> str:
+    kind = task.agent_id or (task.call.name if task.background and task.call else None)
+    return f"{task.id} ({kind})" if kind else task.id
+
+
+def with_progress(s: State, task: Task) -> Task:
+    """Store a task's latest transient progress, because a decision is about to depend on it."""
+    text = s.progress.pop(task.id, None)
+    if text is None:
+        return task
+    s.relied_on.append(ToolProgressed(task.id, Progress(text)))
+    return save(s, evolve(task, progress=text))
+
+
+def report(task: Task) -> dict[str, Any]:
+    return {
+        "task_id": task.id,
+        "name": task.name,
+        "status": task.status.value,
+        "result": task.result,
+        "error": task.error,
+        "progress": task.progress or None,
+    }
+
+
+def run_report(s: State, task: Task) -> dict[str, Any]:
+    run = s.run_at(task.id)
+    return {
+        "run_id": task.id,
+        "agent_id": task.agent_id,
+        "status": task.status.value,
+        "assistant": latest_answer(run) if run else task.result,
+        "error": task.error,
+    }
+
+
+def latest_answer(run: Run) -> Any:
+    if run.turn and run.turn.text:
+        return run.turn.text
+    if run.last is None:
+        return None
+    return run.last.text if run.last.output is None else run.last.output
+
+
+def as_result(task: Task) -> TurnResult[Any]:
+    """Describe a delegation that has ended to a tool that awaits its turn."""
+    statuses = {TaskStatus.COMPLETED: TurnStatus.COMPLETED, TaskStatus.FAILED: TurnStatus.FAILED}
+    text, output = (task.result, None) if isinstance(task.result, str) else ("", task.result)
+    status = statuses.get(task.status, TurnStatus.CANCELLED)
+    return TurnResult(status, text=text, output=output, reason=task.error or "")

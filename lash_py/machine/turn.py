@@ -1,0 +1,173 @@
+"""The loop: model, tools, model and so on, until a reply has no calls."""
+
+from __future__ import annotations
+
+from lash_py._messages import Notice, NoticeKind
+from lash_py._session import GoalStatus, TaskStatus, TurnResult, TurnStatus
+from lash_py._spec import Gate
+from lash_py._verdicts import Allow, Verdict
+from lash_py.effects import Check
+from lash_py.machine import (
+    beginnings,
+    callers,
+    calls,
+    compaction,
+    delegation,
+    endings,
+    goals,
+    replies,
+    words,
+)
+from lash_py.machine.records import Batch, Holder, Run, Turn, Urgency
+from lash_py.machine.state import State
+
+MAX_REMINDERS = 2
+
+
+def advance(s: State, run: Run) -> None:
+    """Take a run one step. A step that leaves more to do wakes the run again."""
+    turn = run.turn
+    if run.summary is not None:
+        if not run.summary.effect:
+            compaction.request_piece(s, run, run.summary)
+    elif turn is None:
+        _between_turns(s, run)
+    elif turn.effect or (turn.batch is not None and not _run_calls(s, run, turn, turn.batch)):
+        pass
+    elif replies.is_spent(turn):
+        endings.end_turn(s, run, TurnStatus.LIMITED, reason=turn.limit or words.BUDGET_SPENT)
+    elif turn.answered and not any(item.urgency is Urgency.STEER for item in run.inbox):
+        _conclude(s, run, turn)
+    elif run.inbox and not _take_inputs(s, run, turn):
+        pass
+    elif (run.compact_for is not None or compaction.is_due(s, run, turn)) and compaction.start(
+        s, run
+    ):
+        s.wake(run)
+    else:
+        replies.apply_limits(s, run, turn)
+        replies.call_model(s, run, turn)
+
+
+def _run_calls(s: State, run: Run, turn: Turn, batch: Batch) -> bool:
+    """Start the calls that can start, and say whether all of them have their results."""
+    if batch.done < len(batch.calls):
+        calls.pump(s, run, turn, batch)
+        if turn.batch is not batch or batch.done < len(batch.calls):
+            return False
+    turn.batch = None
+    for call in batch.calls:
+        if call.output is not None and call.result is not None and call.result.error is None:
+            turn.output, turn.answered = call.output, True
+            break
+    return True
+
+
+def _take_inputs(s: State, run: Run, turn: Turn) -> bool:
+    """Move the inbox into the history, once the hooks have passed all its prompts."""
+    for item in run.inbox:
+        if not item.screened:
+            beginnings.screen(s, run, item)
+            return False
+    for item in run.inbox:
+        s.deliver(run, item)
+        turn.keys += [] if item.key is None else [item.key]
+        turn.inputs |= item.inputs or {}
+    run.inbox = []
+    _reopen(turn)
+    return True
+
+
+def _reopen(turn: Turn) -> None:
+    turn.answered = turn.accepted = False
+    turn.output = None
+
+
+def _conclude(s: State, run: Run, turn: Turn) -> None:
+    spec = s.agents[run.agent_id]
+    if spec.output_schema is not None and turn.output is None:
+        if turn.reminders == MAX_REMINDERS:
+            reason = "the model did not give its output by calling `finish`"
+            endings.end_turn(s, run, TurnStatus.FAILED, reason=reason)
+        else:
+            turn.reminders += 1
+            _send_back(s, run, turn, words.CALL_FINISH)
+    elif Gate.ANSWER in spec.gates and not turn.accepted:
+        output = turn.output.value if turn.output else None
+        answer = TurnResult(
+            TurnStatus.COMPLETED,
+            text=turn.text,
+            output=output,
+            usage=turn.usage,
+            finish=turn.finish,
+        )
+        check = Check(s.next_id(), answer, run_id=run.id, agent_id=run.agent_id, turn=turn.number)
+        turn.effect = s.start(check, Holder.TURN, run.id)
+    else:
+        endings.end_turn(s, run, TurnStatus.COMPLETED)
+
+
+def on_answer_checked(s: State, run: Run, turn: Turn, verdict: Verdict) -> None:
+    turn.effect = 0
+    s.wake(run)
+    if isinstance(verdict, Allow):
+        turn.accepted = True
+    else:
+        reason = verdict.reason or words.NO_REASON
+        _send_back(s, run, turn, words.ANSWER_SENT_BACK.format(reason=reason))
+
+
+def _send_back(s: State, run: Run, turn: Turn, text: str) -> None:
+    s.say(run, Notice(text))
+    _reopen(turn)
+    s.wake(run)
+
+
+def _between_turns(s: State, run: Run) -> None:
+    """Release the callers of the turn that ended, and begin the next if there is a cause."""
+    is_root = not run.task_id
+    if is_root and not callers.goal_goes_on(s):
+        callers.close_span(s)
+    if not is_root and delegation.has_failed(s, run):
+        assert run.last is not None
+        delegation.finish(s, run, TaskStatus.FAILED, run.last.reason)
+    elif run.compact_for is not None and compaction.start(s, run):
+        s.wake(run)
+    elif run.queue:
+        _begin_prompted(s, run)
+    elif not _begin_unprompted(s, run) and not is_root:
+        delegation.rest(s, run)
+
+
+def _begin_prompted(s: State, run: Run) -> None:
+    if not run.queue[0].screened:
+        beginnings.screen(s, run, run.queue[0])
+        return
+    item = run.queue.popleft()
+    run.inbox.append(item)
+    turn = beginnings.begin_turn(s, run, prompted=True)
+    if item.key is not None:
+        turn.keys.append(item.key)
+        item.key = None
+
+
+def _begin_unprompted(s: State, run: Run) -> bool:
+    """Begin a turn for notices that are due, or for the goal."""
+    is_root = not run.task_id
+    if is_root and s.held:
+        return False
+    news = any(item.urgency is not Urgency.QUIET for item in run.inbox)
+    goal = goals.active(s) if is_root else None
+    wrap_up = is_root and s.goal_wrap_up
+    if not (news or wrap_up or (goal and not run.busy and not s.questions)):
+        return False
+    limit = s.agents[run.agent_id].limits.max_auto_turns
+    if run.auto_turns >= limit and not wrap_up:
+        if goal:
+            goals.stop(s, GoalStatus.PAUSED, words.AUTO_TURN_LIMIT.format(limit=limit))
+        return False
+    turn = beginnings.begin_turn(s, run, prompted=False)
+    if goal:
+        turn.continues_goal = not news
+        s.tell(run, goals.describe(s, turn, words.GOAL_CONTINUES), NoticeKind.GOAL, Urgency.QUIET)
+    return True

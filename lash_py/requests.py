@@ -1,0 +1,143 @@
+"""What a running tool can ask of the session, in a `Requested` event.
+
+Each gets exactly one `Respond`, whose `value` is named here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from attrs import field, frozen
+
+from lash_py._fields import maybe_text, tagged
+from lash_py._history import History, to_history
+from lash_py._messages import Content, to_content
+from lash_py._spec import ToolSpec, to_tools
+from lash_py._verdicts import Writes
+from lash_py.jsonio import clean_text
+
+__all__ = [
+    "AwaitTask",
+    "AwaitTurn",
+    "Cancel",
+    "CloseRun",
+    "Complete",
+    "HandOff",
+    "OfferTools",
+    "PromptRun",
+    "Request",
+    "Spawn",
+    "StartRun",
+]
+
+
+def _names(value: Iterable[str]) -> tuple[str, ...]:
+    return (clean_text(value),) if isinstance(value, str) else tuple(map(clean_text, value))
+
+
+@tagged("complete")
+@frozen
+class Complete:
+    """One reply of the agent's model, counted under `source`. Gives an `AssistantMessage`."""
+
+    messages: History = field(converter=to_history)
+    instructions: str = field(default="", converter=clean_text, kw_only=True)
+    source: str = field(default="completion", converter=clean_text, kw_only=True)
+
+
+@tagged("offer_tools")
+@frozen(kw_only=True)
+class OfferTools:
+    """Put tools on offer, take some off, or leave some to the spec. Gives the generation."""
+
+    offer: tuple[ToolSpec, ...] = field(default=(), converter=to_tools)
+    withdraw: tuple[str, ...] = field(default=(), converter=_names)
+    restore: tuple[str, ...] = field(default=(), converter=_names)
+
+
+@tagged("spawn")
+@frozen(kw_only=True)
+class Spawn:
+    """Start a task, or register one that runs `outside`. Gives the `Task`."""
+
+    name: str | None = field(default=None, converter=maybe_text)
+    daemon: bool = field(default=False, converter=bool)
+    outside: bool = field(default=False, converter=bool)
+
+
+@tagged("await_task")
+@frozen
+class AwaitTask:
+    """Wait until a task of the caller's, by name or id, is no longer running. Gives the `Task`."""
+
+    task: str = field(converter=clean_text)
+
+
+@tagged("cancel")
+@frozen
+class Cancel:
+    """Cancel a direct child by name or id, or with None the caller. Gives a `CancelReceipt`."""
+
+    child: str | None = field(default=None, converter=maybe_text)
+
+
+@tagged("start_run")
+@frozen
+class StartRun:
+    """Start a child run that stays open until it is closed or the caller ends. Gives the `Task`."""
+
+    agent_id: str = field(converter=clean_text)
+    prompt: Content = field(converter=to_content)
+    name: str | None = field(default=None, converter=maybe_text, kw_only=True)
+    fork_context: bool = field(default=False, converter=bool, kw_only=True)
+
+
+@tagged("prompt_run")
+@frozen
+class PromptRun:
+    """Give an open child run another turn. Gives None."""
+
+    task_id: str = field(converter=clean_text)
+    prompt: Content = field(converter=to_content)
+
+
+@tagged("await_turn")
+@frozen
+class AwaitTurn:
+    """Wait until an open child run has answered all its prompts. Gives the last `TurnResult`."""
+
+    task_id: str = field(converter=clean_text)
+
+
+@tagged("close_run")
+@frozen
+class CloseRun:
+    """Let an open child run finish. Gives None."""
+
+    task_id: str = field(converter=clean_text)
+
+
+@tagged("hand_off")
+@frozen
+class HandOff:
+    """Go on in a successor run, which takes over the tasks in `keep`. Gives the successor's id."""
+
+    prompt: Content = field(converter=to_content)
+    agent_id: str | None = field(default=None, converter=maybe_text, kw_only=True)
+    keep: tuple[str, ...] = field(default=(), converter=_names, kw_only=True)
+    writes: Writes | None = field(default=None, kw_only=True)
+
+
+Request: TypeAlias = (
+    Complete
+    | OfferTools
+    | Spawn
+    | AwaitTask
+    | Cancel
+    | StartRun
+    | PromptRun
+    | AwaitTurn
+    | CloseRun
+    | HandOff
+)
