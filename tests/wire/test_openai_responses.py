@@ -67,6 +67,18 @@ def test_reasoning_that_only_the_server_could_look_up_is_left_out_with_the_ids_t
     assert (sent[0]["content"], sent[0]["phase"]) == ("One moment", "commentary")
 
 
+def test_reasoning_that_never_came_whole_is_not_sent_back():
+    body = sse(
+        event("output_item.added", item=REASONING),
+        event("reasoning_summary_text.delta", delta="hm"),
+        event("output_text.delta", delta="Hi"),
+        ending(),
+    )
+    reply = outcome(responses, body)
+    assert [part.text for part in reply.parts] == ["hm", "Hi"]
+    assert [item["type"] for item in responses.write_messages([reply])] == ["message"]
+
+
 def test_a_custom_call_is_opaque_and_gets_exactly_one_output():
     custom = {"type": "custom_tool_call", "call_id": "call_9", "name": "sql", "input": "SELECT"}
     reply = reply_of(custom)

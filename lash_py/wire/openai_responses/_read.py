@@ -94,8 +94,10 @@ class _Item:
                 return data | {"content": text}
             case "function_call" if text and not (self.done and data.get("arguments")):
                 return data | {"arguments": text}
-            case "reasoning" if text and not self.done:
-                return data | {"summary": [{"type": "summary_text", "text": text}]}
+            case "reasoning" if not self.done:  # its encrypted content may be only a beginning
+                return pick(data, "type", "id") | {
+                    "summary": [{"type": "summary_text", "text": text}]
+                }
         return data
 
 
