@@ -1,0 +1,96 @@
+"""The `lash-py` command.
+
+A command is a module here with `configure(parser)` and `run(args) -> int`, and a line in
+`COMMANDS`. Only the module of the command that was asked for is imported.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from lash_drivers.cli import _exits
+from lash_py import LashError
+
+__all__ = ["main"]
+
+COMMANDS = {
+    "run": "Run an agent on a prompt, or chat with it.",
+    "resume": "Go on with a session's unfinished work.",
+    "replay": "Replay recordings and transcripts, and find where they differ.",
+    "check": "Name what a provider would refuse in a transcript.",
+    "sessions": "List the sessions of a store.",
+    "show": "Print a session's conversation and where it stands.",
+    "tasks": "Draw a session's tree of tasks.",
+    "goal": "Show, set, pause, resume or clear a session's goal.",
+    "answer": "Answer a session's open question.",
+    "cancel": "Cancel a session's work, or one task.",
+    "export": "Write a session as a recording or a transcript.",
+    "delete": "Remove sessions from a store.",
+}
+"""The command `name` lives in the module `_name`."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and give its exit code."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _exits.PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _exits.INTERRUPTED
+    except (LashError, OSError) as error:
+        from lash_drivers.cli._terminal import complain
+
+        complain(error)
+        return _exits.ERROR
+    return code
+
+
+def _dispatch(argv: list[str]) -> int:
+    try:
+        if not argv or argv[0] not in COMMANDS:
+            _overview(argv)
+            return _exits.ERROR
+        name, *rest = argv
+        command = import_module(f"{__name__}._{name}")
+        parser = argparse.ArgumentParser(f"lash-py {name}", description=COMMANDS[name])
+        command.configure(parser)
+        args = parser.parse_intermixed_args(rest)
+    except SystemExit as exit:
+        return int(exit.code or 0)
+    code: int = command.run(args)
+    return code
+
+
+def _overview(argv: list[str]) -> None:
+    """Give the help, the version or a complaint, for a line that names no command."""
+    from importlib.metadata import version
+
+    parser = argparse.ArgumentParser(
+        "lash-py",
+        description="Run, replay and inspect the sessions of LLM agents.",
+        epilog="`lash-py COMMAND --help` says more.",
+    )
+    parser.add_argument("--version", action="version", version=f"lash-py {version('lash-py')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    parser.parse_args(argv)
+    parser.print_help(sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    from lash_drivers.cli._terminal import warn
+
+    warn(str(message))

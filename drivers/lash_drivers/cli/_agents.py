@@ -1,0 +1,74 @@
+"""Loading the agent that `FILE.py[:agent]` names."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lash_drivers import Agent
+from lash_py import ConfigError
+
+
+def load_agent(target: str, *, model: str | None = None) -> Agent[Any]:
+    """Run the file and take the named agent: by default `agent`, or else the only one there is.
+
+    The name may also be that of a function that makes the agent. `model` replaces the agent's own.
+    """
+    file, colon, name = target.rpartition(":")
+    if not colon or not name.isidentifier():  # the colon of a Windows drive is part of the path
+        file, name = target, ""
+    path = Path(file)
+    if not path.is_file():
+        raise ConfigError(f"{file}: there is no such file; name an agent as FILE.py[:agent]")
+    try:
+        module = _import(path.resolve())
+        found = getattr(module, name or "agent", None)
+        if callable(found) and not isinstance(found, Agent):
+            found = found()
+    except (Exception, SystemExit) as error:
+        raise ConfigError(_failure(path, error)) from error
+    if found is None:
+        found = _only_agent(module, file, name)
+    if not isinstance(found, Agent):
+        raise ConfigError(f"{file}: {name or 'agent'} is a {type(found).__name__}, not an Agent")
+    return found if model is None else found.replace(model=model)
+
+
+def _import(path: Path) -> ModuleType:
+    """Import a file as `python FILE` would run it, with its neighbours, but not as `__main__`."""
+    name = path.stem if path.stem not in sys.modules else f"_lash_agent_{path.stem}"
+    loader = SourceFileLoader(name, str(path))
+    spec = spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    loader.exec_module(module)
+    return module
+
+
+def _only_agent(module: ModuleType, file: str, wanted: str) -> Agent[Any]:
+    agents = {name: value for name, value in vars(module).items() if isinstance(value, Agent)}
+    if len(agents) == 1 and not wanted:
+        return next(iter(agents.values()))
+    if not agents:
+        raise ConfigError(f"{file} defines no Agent: add a line like `agent = Agent(...)`")
+    raise ConfigError(
+        f"{file} has no {wanted or 'agent'!r}; name one of its agents as {file}:NAME "
+        f"({', '.join(agents)})"
+    )
+
+
+def _failure(path: Path, error: BaseException) -> str:
+    """Say where in the user's own file it went wrong."""
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}: line {error.lineno}: {type(error).__name__}: {error.msg}"
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
+    place = f"{path}: line {lines[-1]}" if lines else str(path)
+    return f"{place}: {type(error).__name__}: {error}"

@@ -1,0 +1,39 @@
+"""The options that several commands have."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser
+
+from lash_py.wire.transcripts import FORMATS
+
+DRIVERS = ("sync", "trio", "asyncio")
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON value")
+
+
+def add_files(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="a recording or a transcript; - is standard input"
+    )
+    parser.add_argument(
+        "--format", choices=FORMATS, help="the transcripts' format, if not detected"
+    )
+
+
+def add_store(parser: ArgumentParser) -> None:
+    """Add the store that a command cannot do without."""
+    default = os.environ.get("LASH_STORE") or None
+    parser.add_argument(
+        "--store",
+        default=default,
+        required=default is None,
+        help="a SQLite file or a postgresql:// URL (default: $LASH_STORE)",
+    )
+
+
+def add_session(parser: ArgumentParser) -> None:
+    parser.add_argument("session", metavar="SESSION", help="the session's id")
+    add_store(parser)

@@ -1,0 +1,145 @@
+"""Finding the conversations in JSON: request bodies, lists, wrappers, or one message a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from attrs import evolve
+
+from lash_py._errors import ConfigError, FormatError, ProtocolError
+from lash_py.jsonio import normalize
+from lash_py.wire._data import Json
+from lash_py.wire.transcripts._blocks import kind_of
+from lash_py.wire.transcripts._conversation import Conversation
+from lash_py.wire.transcripts._detect import FORMATS
+from lash_py.wire.transcripts._reading import read
+
+_WRAPPERS = 3  # how deep under other keys a conversation is looked for
+_EXPECTED = 'a request body with "messages" or "input", a list of messages, or a message'
+
+
+def read_conversation(data: Any, *, format: str | None = None) -> Conversation:
+    """Read one conversation from a request body or a list of messages, or raise `FormatError`."""
+    check_format(format)
+    try:
+        data = normalize(data)
+    except ProtocolError as error:
+        raise FormatError(f"a conversation must be plain data: {error}") from None
+    found = [("", [data])] if _is_message(data) else list(_find(data, "")) or [("", data)]
+    if len(found) > 1:
+        raise FormatError(f"this holds {len(found)} conversations: read_conversations gives each")
+    return _read(found[0][1], format)
+
+
+def read_conversations(
+    values: Iterable[tuple[int, Any]], *, format: str | None = None
+) -> Iterator[Conversation]:
+    """Yield the conversations in a file's JSON values, each given with the number of its line.
+
+    Values that are single messages make up one conversation.
+    """
+    check_format(format)
+    loose: list[tuple[str, Any]] = []
+    count = 0
+    for line, value in values:
+        place = f"line {line}"
+        if _is_message(value):
+            if count:
+                raise FormatError(f"{place}: a single message follows whole conversations")
+            loose.append((place, value))
+            continue
+        try:
+            if loose:
+                raise FormatError(f"expected a message like that of {loose[0][0]}, with a role")
+            for path, found in _find(value, ""):
+                place = f"line {line}, {path}" if path else f"line {line}"
+                count += 1
+                yield evolve(_read(found, format), place=place)
+                place = f"line {line}"
+        except FormatError as error:
+            raise FormatError(f"{place}: {error}") from None
+    if loose:
+        yield read({}, loose, format)
+    elif not count:
+        raise FormatError("there is no conversation in it")
+
+
+def check_format(format: str | None) -> None:
+    if format is not None and format not in FORMATS:
+        raise ConfigError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+
+
+def _read(found: Json | list[Any], format: str | None) -> Conversation:
+    if isinstance(found, list):
+        return read({}, [(f"[{i}]", item) for i, item in enumerate(found)], format)
+    key = "messages" if found.get("messages") is not None or "input" not in found else "input"
+    items = found.get(key)
+    if key == "input" and isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    if _is_message(items):  # PowerShell writes a list of one as its element
+        items = [items]
+    if not isinstance(items, list):
+        raise FormatError(f'"{key}" must be a list of messages, not {kind_of(items)}')
+    return read(found, [(f"{key}[{i}]", item) for i, item in enumerate(items)], format)
+
+
+def _is_message(value: Any) -> bool:
+    if not isinstance(value, dict) or "messages" in value:
+        return False
+    if "role" in value:
+        return True
+    # Some items have an "input" of their own, and some wrappers a "type".
+    is_item = "call_id" in value or not (_is_body(value) or _inner(value, _WRAPPERS))
+    return isinstance(value.get("type"), str) and is_item
+
+
+def _is_body(value: Mapping[str, Any]) -> bool:
+    if isinstance(value.get("input"), str):  # data sets have an "input" too, beside the messages
+        return "messages" in value or "model" in value or not _inner(value, _WRAPPERS)
+    return "messages" in value or isinstance(value.get("input"), list)
+
+
+def _find(value: Any, path: str) -> Iterator[tuple[str, Json | list[Any]]]:
+    """Yield each body or list of messages in `value`, with the way to it."""
+    where = f"{path}: " if path else ""
+    if isinstance(value, list):
+        if any(map(_is_message, value)):
+            yield path, value
+        else:
+            for index, each in enumerate(value):
+                yield from _find(each, f"{path}[{index}]")
+    elif not isinstance(value, dict):
+        raise FormatError(f"{where}expected {_EXPECTED}, not {kind_of(value)}")
+    elif _is_body(value):
+        yield path, value
+    else:
+        keys = _inner(value, _WRAPPERS)
+        if not keys:
+            has = ", ".join(repr(key[:40]) for key in list(value)[:8]) or "no keys"
+            raise FormatError(f"{where}expected {_EXPECTED}; this object has {has}")
+        key = "request" if "request" in keys else keys[0]
+        if len(keys) > 1 and key != "request":
+            raise FormatError(
+                f"{where}both {keys[0]!r} and {keys[1]!r} hold messages: keep one, or put the "
+                "conversations in a list"
+            )
+        yield from _find(value[key], f"{path}.{key}" if path else key)
+
+
+def _inner(wrapper: Mapping[str, Any], room: int) -> list[str]:
+    """Name the keys under which there is a conversation."""
+    return [key for key, value in wrapper.items() if _holds(value, room)]
+
+
+def _holds(value: Any, room: int) -> bool:
+    if isinstance(value, list):
+        first = value[0] if value else None
+        return (isinstance(first, dict) and "role" in first) or (
+            room > 0 and _holds(first, room - 1)
+        )
+    if not isinstance(value, dict):
+        return False
+    if isinstance(value.get("messages"), list) or ("input" in value and "model" in value):
+        return True
+    return room > 0 and bool(_inner(value, room - 1))

@@ -1,0 +1,79 @@
+"""A conversation that came from somewhere else, in lash-py's own messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from attrs import field, frozen
+
+from lash_py._errors import FormatError
+from lash_py._messages import Message
+from lash_py._recording import Recording
+from lash_py._spec import ToolSpec, to_tools
+from lash_py.machine import Machine
+from lash_py.machine.machine import unwrap
+from lash_py.wire.transcripts._pairing import Placed, Problem, ProblemKind, tidy
+
+
+def _messages(given: Iterable[Message]) -> tuple[Message, ...]:
+    return tuple(given)
+
+
+@frozen
+class Conversation:
+    """Messages, with the instructions and the function tools that came with them.
+
+    In one that was read, each reply is one message, and its results follow it in call order.
+
+    - `blobs`: the bytes of its attachments, by SHA-256.
+    - `problems`: what a provider would refuse. `positions`: where each message was.
+    - `held_by_server`: the id of a history on the server that it continues, if it does.
+    - `format`, `place`: what it was read as, and where it is in its file, such as `line 3`.
+    """
+
+    messages: tuple[Message, ...] = field(converter=_messages, repr=False)
+    instructions: str = field(default="", kw_only=True, repr=False)
+    tools: tuple[ToolSpec, ...] = field(default=(), converter=to_tools, kw_only=True, repr=False)
+    blobs: Mapping[str, bytes] = field(factory=dict, kw_only=True, repr=False, hash=False)
+    problems: tuple[Problem, ...] = field(default=(), kw_only=True, eq=False)
+    positions: tuple[str, ...] = field(default=(), kw_only=True, eq=False, repr=False)
+    held_by_server: str = field(default="", kw_only=True)
+    format: str = field(default="", kw_only=True)
+    place: str = field(default="", kw_only=True, eq=False)
+
+    def history(self) -> tuple[Message, ...]:
+        """Give the messages for `history=`, or raise `FormatError` if no session can hold them.
+
+        A call with no result is no obstacle: the session marks it `interrupted`.
+        """
+        if self.held_by_server:
+            raise FormatError(
+                f"this request continues {self.held_by_server!r}, which the server holds, "
+                "so most of its history is not here"
+            )
+        for problem in self.problems:
+            if problem.kind in (ProblemKind.NO_CALL, ProblemKind.DUPLICATE_RESULT):
+                raise FormatError(str(problem))
+        return self.messages
+
+    @classmethod
+    def from_recording(cls, recording: Recording) -> Conversation:
+        """Give the root's conversation as it was recorded, whether or not it still replays."""
+        state = unwrap(Machine.restore(recording.start))
+        archive, root_id = state.archive, state.root_id
+        for entry in recording.entries:
+            for record in entry.records:
+                archive.add(record)
+        # A hand-off gives the root a new run, and only the root's runs have ids of this form.
+        root_id = next((id for id in reversed(archive.logs) if id[0] == "r"), root_id)
+        given = (Placed(f"messages[{i}]", each) for i, each in enumerate(archive.history(root_id)))
+        placed, problems = tidy(given, joins_replies=True, continues=False)
+        return cls(
+            [each.message for each in placed],
+            instructions=archive.specs[-1].instructions,
+            tools=archive.specs[-1].tools,
+            blobs=recording.blobs,
+            problems=tuple(problems),
+            positions=tuple(each.position for each in placed),
+            format="recording",
+        )
