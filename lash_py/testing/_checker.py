@@ -1,0 +1,104 @@
+"""Checking a session's events and effects against the invariants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lash_py import effects, events
+from lash_py._messages import Usage
+from lash_py._recording import Recording
+from lash_py.machine.snapshot import read_snapshot
+from lash_py.testing._invariants.calls import CallWatcher
+from lash_py.testing._invariants.history import InputWatcher, RequestWatcher
+from lash_py.testing._invariants.ledger import InvariantViolation, Ledger, require
+from lash_py.testing._invariants.tasks import TaskWatcher
+from lash_py.testing._invariants.usage import GoalWatcher, UsageWatcher
+from lash_py.testing._invariants.work import WorkWatcher
+
+_LATE = "late is harmless"
+
+
+class Checker:
+    """Watches one session from the snapshot `start` on, and raises where it breaks an invariant.
+
+    It judges by events and effects alone, so a fault in the machine cannot hide from it by being
+    in both. After a violation it is of no further use.
+    """
+
+    def __init__(self, start: Mapping[str, Any]) -> None:
+        state = read_snapshot(start)
+        ledger = self._ledger = Ledger(state)
+        self._work, self._usage = WorkWatcher(ledger, state), UsageWatcher(ledger, state)
+        others = TaskWatcher, CallWatcher, RequestWatcher, InputWatcher, GoalWatcher
+        self._watchers = self._work, self._usage, *(each(ledger, state) for each in others)
+        self._count = 0
+
+    @property
+    def usage(self) -> Usage:
+        """The usage of every reply that was not late."""
+        return self._usage.total
+
+    @property
+    def owed(self) -> tuple[str, ...]:
+        """The keys that have not had their `Return`."""
+        return tuple(self._work.owed)
+
+    def observe(self, event: events.Event, caused: Iterable[effects.Effect]) -> None:
+        """Take the next event with the effects that it `caused`, or raise `InvariantViolation`."""
+        self._count += 1
+        try:
+            if type(event) is events.Salvaged:
+                self._salvage(caused)
+            elif self._work.is_late(event):
+                require(not list(caused), _LATE, "a late {} had effects", type(event).__name__)
+            else:
+                self._judge(event, list(caused))
+        except InvariantViolation as violation:
+            raise InvariantViolation(violation.invariant, violation.detail, self._count) from None
+
+    def _judge(self, event: events.Event, caused: list[effects.Effect]) -> None:
+        ledger, watchers = self._ledger, self._watchers
+        if type(event) is events.Requested and not ledger.is_executing(event.id):
+            responses = [each for each in caused if type(each) is effects.Respond]
+            refused = len(responses) == 1 and responses[0].error
+            require(refused, _LATE, "a request from {!r}, which has ended, was served", event.id)
+        ledger.note_event(event)
+        for watcher in watchers:
+            watcher.on_event(event)
+        for effect in caused:
+            run = ledger.locate(effect)
+            if type(effect) is effects.Publish and run is not None:
+                for watcher in watchers:
+                    watcher.on_item(event, run, effect.item)
+            else:
+                for watcher in watchers:
+                    watcher.on_effect(event, effect)
+            ledger.note_effect(effect, run)
+        for watcher in reversed(watchers):
+            watcher.after(event)
+
+    def _salvage(self, caused: Iterable[effects.Effect]) -> None:
+        """A salvage cuts across the rules, so only its changes to tasks and callers are taken."""
+        ledger = self._ledger
+        for effect in caused:
+            if type(effect) is effects.Return:
+                self._work.on_effect(events.Salvaged(0), effect)
+            elif type(effect) is not effects.Publish:
+                ledger.note_effect(effect, None)
+        ledger.forget_work()
+        for watcher in self._watchers:
+            watcher.forget()
+
+
+def check_recording(recording: Recording) -> None:
+    """Raise `InvariantViolation`, naming the entry, if a recording breaks an invariant.
+
+    The recording may come from any driver, and may start or stop in the middle of a turn.
+    """
+    checker = Checker(recording.start)
+    for entry in recording.entries:
+        try:
+            checker.observe(entry.event, entry.effects)
+        except InvariantViolation as violation:
+            raise InvariantViolation(violation.invariant, violation.detail, entry.index) from None

@@ -1,0 +1,148 @@
+"""Tool calls: each has one result, runs only with leave, and runs again only where that is safe."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from attrs import define
+
+from lash_py import effects, events
+from lash_py._messages import ErrorKind, ToolCall, ToolResult
+from lash_py._model import Purpose
+from lash_py._session import QuestionKind, TurnResult
+from lash_py._spec import Gate, Policy, ToolSpec
+from lash_py._verdicts import Approve, Deny, NeedsApproval
+from lash_py.machine.state import State
+from lash_py.testing._invariants.ledger import Ledger, SeenRun, Watcher, require
+
+LEAVE = "no call without leave"
+_CUT_SHORT = ErrorKind.CANCELLED, ErrorKind.TIMEOUT, ErrorKind.INTERRUPTED
+
+
+@define
+class _Seen:
+    checked: bool = False
+    concern: bool = False
+    approved: bool = False
+    refused: bool = False
+    started: bool = False
+    may_repeat: bool = False
+
+
+def _listed(policy: Policy, name: str) -> str | None:
+    lists = {"deny": policy.deny, "ask": policy.ask, "allow": policy.allow}
+    exact = [verdict for verdict, names in lists.items() if name in names]
+    loose = [v for v, globs in lists.items() if any(fnmatchcase(name, each) for each in globs)]
+    return next(iter(exact or loose), None)
+
+
+class CallWatcher(Watcher):
+    def __init__(self, ledger: Ledger, start: State) -> None:
+        super().__init__(ledger, start)
+        self.remembered = {(agent, n) for agent, names in start.allowed.items() for n in names}
+        # What became of the calls that were open at the start was not seen, so they are trusted.
+        self.calls = {
+            call_id: _Seen(checked=True, approved=True, may_repeat=True)
+            for run in ledger.runs.values()
+            for call_id in run.calls
+        }
+        self.ids = set(self.calls)
+        # The names that may mean another tool than the spec's.
+        self.changed = {name for each in start.overrides.values() for name in each}
+
+    def on_event(self, event: events.Event) -> None:
+        answered, asked = self.ledger.answered, self.ledger.asked
+        if isinstance(event, events.Checked) and isinstance(answered, effects.Check):
+            if isinstance(answered.subject, ToolCall):
+                seen = self.calls[answered.subject.id]
+                seen.checked = True
+                seen.concern = isinstance(event.verdict, NeedsApproval)
+                seen.refused = isinstance(event.verdict, Deny)
+        elif isinstance(event, events.ToolFailed) and isinstance(answered, effects.CallTool):
+            self.calls[answered.call.id].may_repeat |= event.retryable
+        elif isinstance(event, events.Answered) and asked and asked.call:
+            seen, value = self.calls[asked.call.id], event.value
+            is_yes = value is True or isinstance(value, Approve)
+            seen.approved = asked.kind is QuestionKind.APPROVAL and is_yes
+            seen.refused = not seen.approved
+            if isinstance(value, Approve):
+                seen.checked &= value.arguments is None
+                if value.remember:
+                    agent_id = self.ledger.runs[asked.run_id].agent_id
+                    self.remembered.add((agent_id, asked.call.name))
+        elif isinstance(event, events.Requested):
+            self.changed.update(tool.name for tool in getattr(event.request, "offer", ()))
+
+    def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
+        if type(effect) is effects.CallTool:
+            self._start(self.ledger.runs[effect.run_id], effect.call)
+            self._take_slot(effect)
+        elif type(effect) is effects.SpawnTask:
+            task = effect.task
+            if task.background and task.call and task.launches == effect.attempt == 1:
+                self._start(self.ledger.runs[effect.run_id], task.call)
+        elif type(effect) is effects.CallModel and effect.request.purpose is Purpose.TURN:
+            run = self.ledger.runs[effect.request.run_id]
+            require(not run.calls, "balanced", "the model was called before {} ended", [*run.calls])
+
+    def _tool(self, run: SeenRun, name: str) -> ToolSpec | None:
+        tools = () if name in self.changed else self.ledger.agents[run.agent_id].tools
+        return next((tool for tool in tools if tool.name == name), None)
+
+    def _start(self, run: SeenRun, call: ToolCall) -> None:
+        require(call.id in run.calls, LEAVE, "{} ran, but is no open call", call.id)
+        seen, name = self.calls[call.id], call.name
+        own = self.ledger.agents[run.agent_id]
+        above = [self.ledger.agents[each] for each in run.above if each != own.name]
+        verdicts = {_listed(own.policy, name) or own.policy.default.value}
+        verdicts |= {_listed(agent.policy, name) or "allow" for agent in above}
+        require("deny" not in verdicts, LEAVE, "{} ran, though a policy denies {}", call.id, name)
+        require(not seen.refused, LEAVE, "{} ran, though it was refused", call.id)
+        if "ask" in verdicts or seen.concern:
+            approved = seen.approved or (own.name, name) in self.remembered
+            require(approved, LEAVE, "{} ran before it was approved", call.id)
+        if any(Gate.CALL in agent.gates for agent in (own, *above)):
+            require(seen.checked, LEAVE, "{} ran before the hooks had seen it", call.id)
+
+        tool = self._tool(run, name)
+        safe = not seen.started or seen.may_repeat
+        require(safe, "run once", "{} ran again, and {} is not repeatable", call.id, name)
+        seen.started, seen.may_repeat = True, tool is None or tool.repeatable
+
+    def _take_slot(self, effect: effects.CallTool) -> None:
+        beside = [
+            each.call.id
+            for each in self.ledger.pending.values()
+            if type(each) is effects.CallTool and each.run_id == effect.run_id
+        ]
+        limit = self.ledger.agents[effect.agent_id].limits.max_parallel_calls
+        require(len(beside) < limit, "limits", "more than {} calls ran at once", limit)
+        require(effect.call.id not in beside, "run once", "{} ran twice at once", effect.call.id)
+
+    def on_item(self, event: events.Event, run: SeenRun, item: Any) -> None:
+        if type(item) is ToolCall:
+            require(item.id and item.id not in self.ids, "fresh ids", "call id {!r}", item.id)
+            self.ids.add(item.id)
+            self.calls[item.id] = _Seen()
+        elif type(item) is ToolResult:
+            require(item.call_id in run.calls, "balanced", "{} is no open call", item.call_id)
+            self._settle(event, run, item)
+        elif type(item) is TurnResult:
+            require(not run.calls, "balanced", "the turn ended before {} did", [*run.calls])
+
+    def _settle(self, event: events.Event, run: SeenRun, result: ToolResult) -> None:
+        seen, answered = self.calls.pop(result.call_id), self.ledger.answered
+        for each in self.ledger.pending.values():
+            running = type(each) is effects.CallTool and each.call.id == result.call_id
+            require(not running, "cancel is final", "{} ended, but runs on", result.call_id)
+        if isinstance(answered, effects.CallTool) and answered.call.id == result.call_id:
+            if isinstance(event, events.ToolFinished) and result.full is None:
+                kept = result.error is None and result.content == event.content
+                require(kept, "balanced", "{} got a result that is not its own", result.call_id)
+        elif seen.started and result.error in _CUT_SHORT and not seen.refused:
+            honest = result.full is not None or "may or may not" in result.text
+            require(honest, "cancel is final", "{} had started, but is not said to", result.call_id)
+
+    def forget(self) -> None:
+        self.calls.clear()

@@ -1,0 +1,187 @@
+"""What the model is sent: all that was said, in order, balanced, and only growing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import Factory, define
+
+from lash_py import effects, events
+from lash_py._messages import (
+    AssistantMessage,
+    Message,
+    Notice,
+    NoticeKind,
+    Opaque,
+    ToolResult,
+    UserMessage,
+)
+from lash_py._model import ModelRequest, Purpose, ToolChoice
+from lash_py._spec import Gate
+from lash_py._verdicts import Allow
+from lash_py.machine.state import State
+from lash_py.testing._invariants.ledger import Ledger, SeenRun, Watcher, require
+
+APPEND_ONLY, NO_LOSS = "append-only requests", "no input is lost"
+
+
+@define
+class _Talk:
+    last: ModelRequest | None = None
+    unsent: list[Message] = Factory(list)  # said since that request
+    places: dict[str, int] = Factory(dict)  # where in `unsent` each open call's result belongs
+    compacted: bool = False
+
+
+def _is_blank(message: Message) -> bool:
+    return isinstance(message, AssistantMessage) and not (
+        message.text or message.calls or any(isinstance(part, Opaque) for part in message.parts)
+    )
+
+
+def _require_balance(messages: Sequence[Message]) -> None:
+    due: list[str] = []
+    for message in messages:
+        require(not _is_blank(message), "balanced", "an empty reply was sent to the model")
+        if isinstance(message, ToolResult):
+            in_order = due and due.pop() == message.call_id
+            require(in_order, "balanced", "the result of {} is out of place", message.call_id)
+        else:
+            require(not due, "balanced", "a request has no result for {}", due)
+            if isinstance(message, AssistantMessage):
+                due = [call.id for call in reversed(message.calls)]
+    require(not due, "balanced", "a request has no result for {}", due)
+
+
+class RequestWatcher(Watcher):
+    def __init__(self, ledger: Ledger, start: State) -> None:
+        super().__init__(ledger, start)
+        self.talks: dict[str, _Talk] = {}
+
+    def on_item(self, event: events.Event, run: SeenRun, item: Any) -> None:
+        if not isinstance(item, Message) or _is_blank(item):
+            return
+        talk = self.talks.setdefault(run.id, _Talk())
+        if isinstance(item, Notice) and item.kind is NoticeKind.SUMMARY:
+            talk.compacted = True
+        elif isinstance(item, ToolResult):
+            if item.call_id in talk.places:
+                talk.unsent[talk.places.pop(item.call_id)] = item
+        else:
+            talk.unsent.append(item)
+            for call in item.calls if isinstance(item, AssistantMessage) else ():
+                talk.places[call.id] = len(talk.unsent)
+                talk.unsent.append(ToolResult(call.id, ""))
+
+    def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
+        if type(effect) is not effects.CallModel or effect.request.purpose is not Purpose.TURN:
+            return
+        request = effect.request
+        talk = self.talks.get(request.run_id) or _Talk()
+        last, messages = talk.last, request.messages
+        if last is not None and last.generation == request.generation:
+            same = last.instructions == request.instructions and last.tools == request.tools
+            require(same and not talk.compacted, APPEND_ONLY, "a generation did not stay the same")
+        if last is None or talk.compacted:
+            added = list(messages)
+            shared = min(len(talk.unsent), len(added) - talk.compacted)
+            told = not shared or added[-shared:] == talk.unsent[-shared:]
+        else:
+            # Views of one list share their memo, which saves comparing the whole history.
+            size = len(last.messages)
+            grown = messages.memo is last.messages.memo or last.messages == messages[:size]
+            require(grown and len(messages) >= size, APPEND_ONLY, "earlier messages changed")
+            added = messages[size:]
+            told = added == talk.unsent
+        _require_balance(added)
+        require(told, NO_LOSS, "the request of {} differs from what was said", request.run_id)
+        most = self.ledger.agents[request.agent_id].limits.max_model_calls
+        if most is not None and request.call_number > most:
+            is_last = request.tool_choice is ToolChoice.NONE
+            require(is_last, "limits", "the model may call tools after {} replies", most)
+        self.talks[request.run_id] = _Talk(request)
+
+    def forget(self) -> None:
+        self.talks.clear()
+
+
+class InputWatcher(Watcher):
+    """Follows the host's prompts and triggers into the root's history. Equal ones are alike."""
+
+    def __init__(self, ledger: Ledger, start: State) -> None:
+        super().__init__(ledger, start)
+        waiting = [*start.root.inbox, *start.root.queue]
+        self.cleared: Counter[Message] = Counter(i.message for i in waiting if i.screened)
+        self.owed: Counter[Message] = Counter()
+        self.triggers: Counter[Message] = Counter()
+        self.by_key: dict[str, Message] = {}
+        self.root_id = ledger.root.id
+        self.hand_offs = 0  # each brings a prompt that the host did not send
+        self.screened = not all(item.screened for item in waiting)
+
+    def on_event(self, event: events.Event) -> None:
+        ledger, check = self.ledger, self.ledger.answered
+        if isinstance(event, events.Prompted):
+            prompt: Message = UserMessage(event.content)
+            if event.key is not None:
+                self.by_key[event.key] = prompt
+            root = ledger.agents.get(ledger.root.agent_id)
+            if root is None or Gate.PROMPT not in root.gates:
+                self.cleared[prompt] += 1
+            self.screened |= root is None or Gate.PROMPT in root.gates
+            self.owed[prompt] += 1
+        elif isinstance(event, events.Triggered):
+            self.triggers[Notice(event.text, kind=NoticeKind.TRIGGER)] += 1
+        elif isinstance(event, events.TurnCancelled) and event.key in self.by_key:
+            _take(self.owed, self.by_key.pop(event.key))
+        elif isinstance(event, events.Checked) and isinstance(check, effects.Check):
+            subject, verdict = check.subject, event.verdict
+            if check.run_id == ledger.root.id and isinstance(subject, UserMessage):
+                _take(self.owed, subject)
+                if isinstance(verdict, Allow):
+                    passed = subject if verdict.prompt is None else UserMessage(verdict.prompt)
+                    self.cleared[passed] += 1
+
+    def on_item(self, event: events.Event, run: SeenRun, item: Any) -> None:
+        if run.task_id:
+            return
+        if run.id != self.root_id:
+            self.root_id = run.id
+            self.hand_offs += 1
+        if isinstance(item, Notice):
+            _take(self.triggers, item)
+        elif isinstance(item, UserMessage):
+            _take(self.owed, item)
+            if not _take(self.cleared, item):
+                problem = "{!r:.80} entered the history unscreened, or twice"
+                require(self.hand_offs, "no prompt without leave", problem, item.text)
+                self.hand_offs -= 1
+
+    def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
+        if self.triggers and type(effect) is effects.CallModel:
+            request = effect.request
+            missed = request.purpose is Purpose.TURN and request.run_id == self.ledger.root.id
+            require(not missed, NO_LOSS, "the model was not told {}", list(self.triggers))
+
+    def after(self, event: events.Event) -> None:
+        ledger = self.ledger
+        # After a cancel, a prompt that hooks must see waits for the next turn, as do those behind.
+        if self.owed and not (self.screened or ledger.pending or ledger.root.turn):
+            require(False, NO_LOSS, "{} never entered the history", list(self.owed))
+
+    def forget(self) -> None:
+        self.owed.clear()
+        self.triggers.clear()
+        self.hand_offs += self.cleared.total() + 1
+        self.screened = True
+
+
+def _take(counts: Counter[Message], message: Message) -> bool:
+    if message not in counts:
+        return False
+    counts[message] -= 1
+    if not counts[message]:
+        del counts[message]
+    return True

@@ -1,0 +1,243 @@
+"""What anyone who watched a session's events and effects would know of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import Factory, define
+
+from lash_py import effects, events
+from lash_py._errors import LashError
+from lash_py._messages import ToolCall, ToolResult, UserMessage
+from lash_py._session import Question, Task, TaskStatus, TurnResult
+from lash_py._spec import AgentSpec
+from lash_py.machine.state import State
+
+Work = effects.CallModel | effects.CallTool | effects.Check | effects.StartTimer
+Answer = (
+    events.ModelReplied
+    | events.ModelFailed
+    | events.ToolFinished
+    | events.ToolFailed
+    | events.Checked
+    | events.TimerFired
+)
+
+
+class InvariantViolation(LashError, AssertionError):
+    """A session broke the `invariant` of that name. `index` is the entry at which it did."""
+
+    def __init__(self, invariant: str, detail: str, index: int | None = None) -> None:
+        super().__init__(invariant, detail, index)
+        self.invariant = invariant
+        self.detail = detail
+        self.index = index
+
+    def __str__(self) -> str:
+        place = "" if self.index is None else f" at entry {self.index}"
+        return f"{self.invariant}{place}: {self.detail}"
+
+
+def require(holds: object, invariant: str, detail: str, *values: object) -> None:
+    """Raise unless `holds`. `detail` is formatted with `values` only then."""
+    if not holds:
+        raise InvariantViolation(invariant, detail.format(*values))
+
+
+@define
+class SeenRun:
+    """A run. `turn` is the number of its open turn, or 0; `above` holds the agents that bind it."""
+
+    id: str
+    agent_id: str
+    task_id: str = ""
+    above: tuple[str, ...] = ()
+    predecessor: str = ""
+    turn: int = 0
+    ended: int = 0
+    calls: dict[str, ToolCall] = Factory(dict)  # those with no result yet
+
+
+class Ledger:
+    """The open work of a session. `start` is read only as data, for what was open at first."""
+
+    def __init__(self, start: State) -> None:
+        self.spec = start.spec
+        self.agents: dict[str, AgentSpec] = dict(start.agents)
+        self.goal = start.goal
+        self.tasks: dict[str, Task] = start.archive.tasks | start.tasks
+        self.running: dict[str, Task] = dict(start.tasks)
+        self.questions: dict[str, Question] = {k: q.question for k, q in start.questions.items()}
+        self.pending: dict[int, Work] = {}
+        self.spawned: dict[str, effects.SpawnTask] = {}
+        for work in start.pending.values():
+            self.note_work(work.effect)
+        self.runs: dict[str, SeenRun] = {}
+        for run in start.runs.values():
+            seen = self.runs[run.id] = SeenRun(run.id, run.agent_id, run.task_id, run.bound_by)
+            seen.turn, seen.ended = (run.turns, run.turns - 1) if run.turn else (0, run.turns)
+            batch = run.turn.batch.calls if run.turn and run.turn.batch else []
+            seen.calls = {each.call.id: each.call for each in batch if each.result is None}
+        self.root = self.runs[start.root_id]
+        self.in_turn = {run.id: run for run in self.runs.values() if run.turn}
+        self.answered: Work | None = None
+        """The effect that the event in hand answered."""
+        self.asked: Question | None = None
+        """The question that it answered."""
+
+    def owner_of(self, task: Task) -> SeenRun:
+        above = self.tasks.get(task.owner)
+        return self.runs.get(above.run_id or "" if above else task.owner, self.root)
+
+    def is_executing(self, asker: int | str) -> bool:
+        if isinstance(asker, int):
+            return asker in self.pending
+        return asker in self.spawned or (asker in self.running and self.running[asker].outside)
+
+    def is_screening(self, run: SeenRun) -> bool:
+        """A turn that begins with a prompt's `Check` shows nothing else until that is answered."""
+        return any(
+            type(each) is effects.Check
+            and type(each.subject) is UserMessage
+            and each.run_id == run.id
+            for each in self.pending.values()
+        )
+
+    def note_event(self, event: events.Event) -> None:
+        self.answered = self.pending.pop(event.id, None) if isinstance(event, Answer) else None
+        self.asked = None
+        match event:
+            case events.TaskFinished() | events.TaskFailed():
+                self.spawned.pop(event.task_id, None)
+            case events.Answered():
+                self.asked = self.questions.pop(event.question_id, None)
+            case events.Configured(spec=spec):
+                self._configure(spec)
+            case events.Recovered():
+                live = {task.id for task in event.live}
+                self.pending.clear()
+                self.spawned = {key: each for key, each in self.spawned.items() if key in live}
+
+    def _configure(self, spec: AgentSpec) -> None:
+        old, self.spec = self.spec.name, spec
+        self.agents.update((agent.name, agent) for agent in spec.walk())
+        if old != spec.name:
+            if self.root.agent_id == old:
+                self.root.agent_id = spec.name
+            for run in self.runs.values():
+                run.above = tuple(spec.name if each == old else each for each in run.above)
+
+    def note_work(self, effect: effects.Effect) -> None:
+        if isinstance(effect, Work):
+            self.pending[effect.id] = effect
+        elif type(effect) is effects.SpawnTask:
+            self.spawned[effect.task.id] = effect
+
+    def locate(self, effect: effects.Effect) -> SeenRun | None:
+        """Find the run whose effect this is. A new one that no task has is the root's successor."""
+        source: Any = effect.request if type(effect) is effects.CallModel else effect
+        run_id = getattr(source, "run_id", None)
+        if run_id is None:
+            return None
+        run = self.runs.get(run_id)
+        if run is None:
+            run = self.root = self._succeed(self.root, run_id)
+        if not run.agent_id:
+            run.agent_id = getattr(source, "agent_id", "")
+        # The number on a prompt's check may be that of a turn to come, and on a task of one past.
+        shown = type(effect) is effects.CallModel or (
+            type(effect) is effects.Publish and type(effect.item) is not Task
+        )
+        if shown and source.turn > run.ended:
+            require(
+                run.turn in (0, source.turn),
+                "one ending",
+                "turn {} of {} began before turn {} had ended",
+                *(source.turn, run.id, run.turn),
+            )
+            run.turn = source.turn
+            self.in_turn[run.id] = run
+        return run
+
+    def _succeed(self, run: SeenRun, run_id: str) -> SeenRun:
+        above = (*run.above, run.agent_id) if run.agent_id else run.above
+        heir = self.runs[run_id] = SeenRun(run_id, "", run.task_id, above, run.id)
+        return heir
+
+    def note_effect(self, effect: effects.Effect, run: SeenRun | None) -> None:
+        match effect:
+            case effects.Publish(item=item):
+                assert run is not None
+                self._note_item(run, item)
+            case effects.Abort():
+                self.pending.pop(effect.id, None)
+            case effects.CancelTask():
+                self.spawned.pop(effect.task_id, None)
+            case effects.Ask(question=question):
+                self.questions[question.id] = question
+            case effects.UpdateGoal():
+                self.goal = effect.goal
+            case effects.UpdateTask(task=task):
+                self._note_task(task)
+            case _:
+                self.note_work(effect)
+
+    def _note_item(self, run: SeenRun, item: object) -> None:
+        if type(item) is ToolCall:
+            run.calls[item.id] = item
+        elif type(item) is ToolResult:
+            run.calls.pop(item.call_id, None)
+            for question in list(self.questions.values()):
+                if question.call and question.call.id == item.call_id:
+                    del self.questions[question.id]
+        elif type(item) is TurnResult:
+            run.turn, run.ended = 0, run.turn
+            self.in_turn.pop(run.id, None)
+
+    def _note_task(self, task: Task) -> None:
+        before, self.tasks[task.id] = self.tasks.get(task.id), task
+        if task.status is TaskStatus.RUNNING:
+            self.running[task.id] = task
+        else:
+            self.running.pop(task.id, None)
+        if task.run_id is None or task.run_id in self.runs:
+            return
+        if before is not None and before.run_id in self.runs:
+            self._succeed(self.runs[before.run_id], task.run_id)
+        else:
+            owner = self.owner_of(task)
+            agent_id = task.agent_id or "" if task.run_id == task.id else ""
+            above = (*owner.above, owner.agent_id)
+            self.runs[task.run_id] = SeenRun(task.run_id, agent_id, task.id, above)
+
+    def forget_work(self) -> None:
+        """A salvage has failed all that was under way."""
+        self.pending.clear()
+        self.spawned.clear()
+        self.questions.clear()
+        self.in_turn.clear()
+        for run in self.runs.values():
+            run.turn, run.ended = 0, run.turn or run.ended
+            run.calls.clear()
+
+
+class Watcher:
+    """Some of the rules. The ledger has the event already, and each effect only afterwards."""
+
+    def __init__(self, ledger: Ledger, start: State) -> None:
+        self.ledger = ledger
+
+    def on_event(self, event: events.Event) -> None:
+        """See an event that is not late."""
+
+    def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
+        """See an effect other than a `Publish`."""
+
+    def on_item(self, event: events.Event, run: SeenRun, item: Any) -> None:
+        """See what a run published."""
+
+    def after(self, event: events.Event) -> None:
+        """See the session as the event left it."""
+
+    def forget(self) -> None:
+        """Drop what a salvage has made void."""

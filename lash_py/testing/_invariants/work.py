@@ -1,0 +1,118 @@
+"""Effects, requests and callers: each is answered once, and something can always move."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from lash_py import effects, events
+from lash_py._model import Purpose
+from lash_py._session import GoalStatus, QuestionKind, TurnResult, TurnStatus
+from lash_py.machine.state import State
+from lash_py.testing._invariants.ledger import Answer, Ledger, SeenRun, Watcher, Work, require
+
+_Keyed = events.Prompted | events.Resumed | events.CompactionRequested
+
+
+class WorkWatcher(Watcher):
+    def __init__(self, ledger: Ledger, start: State) -> None:
+        super().__init__(ledger, start)
+        self.last_id = start.effect_count
+        self.owed = dict.fromkeys(start.callers)
+        self.keys = {*start.callers, *start.archive.outcomes}
+        self.requests = Counter((each.asker, each.ticket) for each in start.waiters.values())
+        self.salvaged = False
+
+    def is_late(self, event: events.Event) -> bool:
+        ledger = self.ledger
+        if isinstance(event, Answer | events.ModelStreamed):
+            return event.id not in ledger.pending
+        if isinstance(event, events.TaskFinished | events.TaskFailed):
+            return not ledger.is_executing(event.task_id)
+        if isinstance(event, events.ToolProgressed):
+            return event.id not in ledger.pending and event.id not in ledger.running
+        if isinstance(event, events.TaskReported):
+            return event.task_id not in ledger.running
+        if isinstance(event, events.Answered):
+            return event.question_id not in ledger.questions
+        return isinstance(event, _Keyed) and event.key in self.keys
+
+    def on_event(self, event: events.Event) -> None:
+        if isinstance(event, _Keyed) and event.key is not None:
+            self.keys.add(event.key)
+            self.owed[event.key] = None
+        elif isinstance(event, events.Requested):
+            self.requests[event.id, event.ticket] += 1
+        elif isinstance(event, events.Recovered):
+            live = {task.id for task in event.live}
+            self.requests = Counter({k: n for k, n in self.requests.items() if k[0] in live})
+            self.salvaged = False
+
+    def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
+        if isinstance(effect, Work):
+            fresh = effect.id > self.last_id
+            require(fresh, "fresh ids", "effect id {} came after {}", effect.id, self.last_id)
+            self.last_id = effect.id
+            self._belongs_to_a_turn(effect)
+        elif type(effect) is effects.Abort:
+            known = effect.id in self.ledger.pending
+            require(known, "fresh ids", "effect {} was aborted, but is not pending", effect.id)
+        elif type(effect) is effects.Respond:
+            asked = effect.id, effect.ticket
+            require(self.requests[asked], "one response", "{} answers no open request", effect)
+            self.requests -= Counter([asked])
+        elif type(effect) is effects.Return:
+            for key in effect.keys:
+                require(key in self.owed, "one return", "{!r} is not owed a result", key)
+                del self.owed[key]
+            if effect.result.status is TurnStatus.WAITING:
+                require(effect.result.questions, "one return", "it is waiting for no question")
+
+    def _belongs_to_a_turn(self, effect: Work) -> None:
+        if type(effect) is effects.CallModel and effect.request.purpose is Purpose.TURN:
+            run_id, turn = effect.request.run_id, effect.request.turn
+        elif type(effect) is effects.CallTool:
+            run_id, turn = effect.run_id, effect.turn
+        else:
+            return
+        is_open = self.ledger.runs[run_id].turn == turn
+        require(is_open, "one ending", "turn {} of {} started work after its end", turn, run_id)
+
+    def on_item(self, event: events.Event, run: SeenRun, item: Any) -> None:
+        if type(item) is not TurnResult:
+            return
+        require(run.turn, "one ending", "turn {} of {} ended twice", run.ended, run.id)
+        require(item.status is not TurnStatus.WAITING, "one ending", "a turn ended `waiting`")
+        for each in self.ledger.pending.values():
+            if type(each) is effects.CallModel and each.request.purpose is Purpose.TURN:
+                left = each.request.run_id == run.id
+            else:
+                left = type(each) is effects.CallTool and each.run_id == run.id
+            require(not left, "one ending", "a turn ended with effect {} in flight", each.id)
+
+    def after(self, event: events.Event) -> None:
+        ledger = self.ledger
+        for asker, _ in self.requests:
+            alive = ledger.is_executing(asker)
+            require(alive, "one response", "{!r} ended with a request unanswered", asker)
+        if ledger.pending or ledger.spawned or any(t.outside for t in ledger.running.values()):
+            return
+        if ledger.questions:
+            attended = any(agent.attended for agent in ledger.agents.values())
+            # A recovery question can be withdrawn unseen, and a new spec releases nobody.
+            certain = any(q.kind is not QuestionKind.RECOVERY for q in ledger.questions.values())
+            if certain and not attended and not isinstance(event, events.Configured):
+                waiting = list(self.owed)
+                require(not waiting, "one return", "{} were not told of the questions", waiting)
+            return
+        stuck = "{} has nothing left to wait for"
+        require(not ledger.in_turn, "never stuck", stuck, f"the turn of {list(ledger.in_turn)}")
+        require(not ledger.running, "never stuck", stuck, f"task {list(ledger.running)}")
+        if not self.salvaged:
+            require(not self.owed, "one return", "{} never got a result", list(self.owed))
+            active = ledger.goal is not None and ledger.goal.status is GoalStatus.ACTIVE
+            require(not active, "never stuck", stuck, "the active goal")
+
+    def forget(self) -> None:
+        self.requests.clear()
+        self.salvaged = True
