@@ -27,6 +27,7 @@ class ProblemKind(StrEnum):
     NO_CALL = "result_without_call"
     DUPLICATE_RESULT = "duplicate_result"
     SEPARATED = "between_call_and_result"
+    LATE_RESULT = "result_after_next_reply"
     BAD_ARGUMENTS = "invalid_arguments"
 
 
@@ -191,7 +192,9 @@ class _Pairing:
                 f"and its result at {placed.position}"
             )
             position = entry.reply.obstacles[entry.seen]
-            self._note(ProblemKind.SEPARATED, position, text, entry.given_id)
+            is_late = entry.reply is not self.rounds[-1]
+            kind = ProblemKind.LATE_RESULT if is_late else ProblemKind.SEPARATED
+            self._note(kind, position, text, entry.given_id)
 
 
 def _is_opaque(message: Message) -> bool:
