@@ -197,6 +197,14 @@ class ToolRaised:
     task_id: str = field(default="", kw_only=True)
 
 
+@tagged("missed")
+@frozen
+class Missed:
+    """A step that only a slow subscriber gets: `count` steps were dropped before this one."""
+
+    count: int
+
+
 @frozen(kw_only=True)
 class RunInfo:
     """A live run. `task_id` is its delegation, or None for the root.
@@ -220,6 +228,7 @@ Item: TypeAlias = (
     | Progress
     | Retrying
     | ToolRaised
+    | Missed
     | Question
     | Task
     | Goal

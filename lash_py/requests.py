@@ -49,10 +49,14 @@ class Complete:
 @tagged("offer_tools")
 @frozen(kw_only=True)
 class OfferTools:
-    """Put tools on offer, take some off, or leave some to the spec. Gives the generation."""
+    """Put tools on offer, take some off, or leave some to the spec. Gives the generation.
+
+    A tool that is withdrawn is `off`. One that is shelved is off offer too, but `searchable`.
+    """
 
     offer: tuple[ToolSpec, ...] = field(default=(), converter=to_tools)
     withdraw: tuple[str, ...] = field(default=(), converter=_names)
+    shelve: tuple[str, ...] = field(default=(), converter=_names)
     restore: tuple[str, ...] = field(default=(), converter=_names)
 
 

@@ -234,8 +234,8 @@ class Machine:
             inputs=normalize(inputs.of_run(run)),
         )
 
-    def overrides(self, agent_id: str) -> Mapping[str, ToolSpec | None]:
-        """Give the tools that have been put on offer to an agent, or with None taken off."""
+    def overrides(self, agent_id: str) -> Mapping[str, ToolSpec | str]:
+        """Give the changes to an agent's tools, by name: a spec, `off` or `searchable`."""
         return MappingProxyType(self._state.overrides.get(agent_id, {}))
 
 

@@ -23,7 +23,7 @@ def toolset(s: State, run: Run) -> Toolset:
 
 def _build(s: State, spec: AgentSpec, *, is_root: bool) -> Toolset:
     listed = {tool.name: tool for tool in spec.tools} | s.overrides.get(spec.name, {})
-    tools = {name: tool for name, tool in listed.items() if tool is not None}
+    tools = {name: tool for name, tool in listed.items() if isinstance(tool, ToolSpec)}
     guidance = [
         words.GUIDANCE.format(name=tool.name, guidance=tool.guidance)
         for tool in tools.values()
@@ -71,10 +71,11 @@ def renew(s: State, runs: Iterable[Run]) -> None:
 def change(s: State, run: Run, request: OfferTools) -> int:
     """Change what the runs of this run's agent are offered, and give the generation."""
     offered = {tool.name: tool for tool in request.offer}
-    if taken := sorted(BUILTIN_TOOLS.intersection([*offered, *request.withdraw])):
+    hidden = dict.fromkeys(request.withdraw, "off") | dict.fromkeys(request.shelve, "searchable")
+    if taken := sorted(BUILTIN_TOOLS.intersection([*offered, *hidden])):
         raise ContextError("builtin_tool", f"{taken[0]} is built in; a Policy can deny it")
     before = s.overrides.get(run.agent_id, {})
-    after = before | offered | dict.fromkeys(request.withdraw)
+    after = before | offered | hidden
     for name in request.restore:
         after.pop(name, None)
     if after != before:

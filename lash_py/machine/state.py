@@ -52,7 +52,7 @@ class State:
     holds: dict[str, int | str] = Factory(dict)  # open child runs, and the tools that hold them
     values: dict[str, Any] = Factory(dict)  # the tools' durable state
     usage: dict[str, Usage] = Factory(dict)  # by source
-    overrides: dict[str, dict[str, ToolSpec | None]] = Factory(dict)  # by agent, then by name
+    overrides: dict[str, dict[str, ToolSpec | str]] = Factory(dict)  # by agent, then by name
     allowed: dict[str, list[str]] = Factory(dict)  # by agent: tools that need no more approval
 
     callers: dict[str, bool] = Factory(dict)  # keys that are owed a `Return`
