@@ -91,6 +91,8 @@ def resume(s: State, owner: Run, task: Task, prompt: str | None, *, foreground: 
     tasks.mark_told(owner, task)
     run: Run = from_data(s.archive.parked[task.id], Run)
     run.auto_turns, run.busy, run.last = 0, 0, None
+    # Its owner may have become another agent meanwhile, by a hand-off or a new spec.
+    run.bound_by = tuple(dict.fromkeys((*run.bound_by, *bound_by(owner, run.agent_id))))
     _enter(s, owner, run, foreground)
     if prompt:
         give_prompt(s, run, prompt)

@@ -79,14 +79,17 @@ def on_configured(s: State, event: events.Configured) -> None:
     """Note the spec and start nothing, so that a driver can send it before `Recovered`."""
     if event.spec == s.spec:
         return
-    old, new = s.spec.name, event.spec.name
-    if old != new:
-        for run in s.runs.values():
-            run.agent_id = new if run.agent_id == old and not run.task_id else run.agent_id
-            run.bound_by = tuple(new if each == old else each for each in run.bound_by)
+    rename(s, s.spec.name, event.spec.name)
     s.archive.add(event.spec)
     s.learn(event.spec)
     offers.renew(s, s.runs.values())
+
+
+def rename(s: State, old: str, new: str) -> None:
+    """The session's own agent may go by another name in a new spec."""
+    for run in s.runs.values():
+        run.agent_id = new if run.agent_id == old and not run.task_id else run.agent_id
+        run.bound_by = tuple(new if each == old else each for each in run.bound_by)
 
 
 def on_compaction_requested(s: State, event: events.CompactionRequested) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
-from lash_py import effects, events
-from lash_py._archive import Said
+from lash_py import effects, events, requests
+from lash_py._archive import Outcome, Said
 from lash_py._entry import Entry
 from lash_py._messages import (
     AssistantMessage,
@@ -24,120 +24,185 @@ from lash_py._messages import (
     UserMessage,
 )
 from lash_py._model import Purpose
-from lash_py._session import Question, TaskStatus, TurnStatus
-from lash_py._spec import Gate
-from lash_py.machine import callers, endings, seeding, tasks, tree, words
+from lash_py._session import Question, TaskStatus, TurnResult, TurnStatus
+from lash_py._spec import AgentSpec, Gate
+from lash_py.machine import (
+    callers,
+    delegation,
+    endings,
+    inputs,
+    offers,
+    seeding,
+    tasks,
+    tree,
+    words,
+)
 from lash_py.machine.records import NO_USAGE, Input, Run, Span, Turn, Urgency
 from lash_py.machine.state import State
 
 
 def salvage(s: State, lost: Sequence[Entry]) -> None:
-    root = s.root
-    results = {
-        call.result.call_id: call.result
-        for run in s.runs.values()
-        if run.turn and run.turn.batch
-        for call in run.turn.batch.calls
-        if call.result
-    }
-    run_ids = dict.fromkeys(s.runs)
-    unread = [*root.inbox, *root.queue]
-    sources = {i: w.effect for i, w in s.pending.items()}
-    for spec in s.archive.specs:
-        s.learn(spec)
+    reader = _Reader(s, lost)
     for entry in lost:
-        _note_event(s, entry.event, sources, unread)
-        run_ids |= {each.run_id: None for each in entry.records if isinstance(each, Said)}
-        for effect in entry.effects:
-            _note_effect(s, root, effect, sources, results)
+        reader.take(entry)
     s.generation += len(lost) + 1
 
-    turn = root.turn
+    root, run_ids = s.root, [*s.runs, *reader.run_ids]
     s.runs, s.jobs, s.questions, s.waiters, s.holds = {root.id: root}, {}, {}, {}, {}
-    s.root_id, s.span = root.id, s.span or Span(s.task_count)
     s.pending.clear()
     s.streamed.clear()
     s.progress.clear()
     root.summary, root.compact_for, root.stale, root.measured, root.tokens = None, None, True, 0, 0
     for run_id in run_ids:
-        _balance(s, run_id, results)
+        _balance(s, run_id, reader.results)
+    root.inbox.clear()
+    root.queue.clear()
     _settle_tasks(s, root)
-    _keep_unread(s, root, unread, lost)
-    if turn is None:
-        s.span = s.span if s.span.last else None
-    else:
-        turn.effect, turn.timer, turn.batch, turn.output = 0, 0, None, None
-        turn.keys = [key for key in s.callers if key not in s.resumers and key not in s.span.keys]
-        reason = f"{words.DIVERGED}: this version of lash-py differs at entry {lost[0].index}"
-        endings.end_turn(s, root, TurnStatus.FAILED, reason=reason)
-        s.goal_wrap_up = False
-        callers.close_span(s)
-    s.stalled, s.reported = False, None
+    _keep_unread(s, root, reader.unread, lost)
+    _fail(s, root, f"{words.DIVERGED}: this version of lash-py differs at entry {lost[0].index}")
+    s.stalled, s.reported, s.held, s.goal_wrap_up = False, None, False, False
 
 
-def _note_event(
-    s: State, event: events.Event, pending: dict[int, effects.Effect], unread: list[Input]
-) -> None:
-    answered = pending.get(getattr(event, "id", 0))
-    match event:
-        case events.Prompted() if event.key not in s.callers:
+def _fail(s: State, root: Run, reason: str) -> None:
+    """End the turn, if one is open, and release every caller."""
+    keys, s.resumers, s.span = list(s.callers), [], None
+    if (turn := root.turn) is None:
+        callers.release_aside(s, keys, TurnResult(TurnStatus.FAILED, reason=reason))
+        return
+    s.span = Span(s.task_count)
+    turn.effect, turn.timer, turn.batch, turn.output = 0, 0, None, None
+    turn.keys = list(dict.fromkeys([*turn.keys, *keys]))
+    endings.end_turn(s, root, TurnStatus.FAILED, reason=reason)
+    callers.close_span(s)
+
+
+class _Reader:
+    """Takes from the lost entries what outlasts a turn: counters, usage, state, tasks, the goal."""
+
+    def __init__(self, s: State, lost: Sequence[Entry]) -> None:
+        self.s = s
+        self.pending: dict[int | str, effects.Effect] = {
+            work.owner if isinstance(work.effect, effects.SpawnTask) else effect_id: work.effect
+            for effect_id, work in s.pending.items()
+        }
+        self.unread = [*s.root.inbox, *s.root.queue]
+        self.run_ids: dict[str, None] = {}
+        self.results = {
+            call.result.call_id: call.result
+            for run in s.runs.values()
+            if run.turn and run.turn.batch
+            for call in run.turn.batch.calls
+            if call.result
+        }
+        earlier = s.archive.records[: len(s.archive.records) - sum(len(e.records) for e in lost)]
+        self.keys = {*s.callers, *(k for r in earlier if isinstance(r, Outcome) for k in r.keys)}
+        self.name = next(each.name for each in reversed(earlier) if isinstance(each, AgentSpec))
+
+    def take(self, entry: Entry) -> None:
+        self._note_input(entry.event)
+        self._note_answer(entry.event, entry.effects)
+        self.run_ids |= {each.run_id: None for each in entry.records if isinstance(each, Said)}
+        for effect in entry.effects:
+            self._follow_root(effect)
+        for effect in entry.effects:
+            self._note_effect(effect)
+
+    def _note_input(self, event: events.Event) -> None:
+        s = self.s
+        keyed = events.Prompted | events.Resumed | events.CompactionRequested
+        if isinstance(event, keyed) and event.key is not None:
+            if event.key in self.keys:
+                return
+            self.keys.add(event.key)
             callers.expect(s, event.key)
-            screened = Gate.PROMPT not in s.agents[s.root.agent_id].gates
-            unread.append(Input(UserMessage(event.content), screened=screened))
-        case events.Triggered():
-            unread.append(Input(Notice(event.text, kind=NoticeKind.TRIGGER)))
-        case events.ModelReplied(message=AssistantMessage(usage=usage)) if usage is not None:
-            if isinstance(answered, effects.CallModel):
-                del pending[event.id]
+        match event:
+            case events.Prompted():
+                screened = Gate.PROMPT not in s.agents[s.root.agent_id].gates
+                message = UserMessage(event.content)
+                self.unread.append(Input(message, key=event.key, screened=screened))
+            case events.Triggered():
+                self.unread.append(Input(Notice(event.text, kind=NoticeKind.TRIGGER)))
+            case events.TurnCancelled(key=str(key)):
+                self.unread = [item for item in self.unread if item.key != key]
+            case events.Configured(spec=spec):
+                s.learn(spec)
+                inputs.rename(s, self.name, spec.name)
+                self.name = spec.name
+
+    def _note_answer(self, event: events.Event, caused: Sequence[effects.Effect]) -> None:
+        s = self.s
+        answered = self.pending.get(getattr(event, "id", 0))
+        served = not any(isinstance(each, effects.Respond) and each.error for each in caused[:1])
+        match event:
+            case events.ModelReplied() if isinstance(answered, effects.CallModel):
                 request = answered.request
                 source = request.agent_id if request.purpose is Purpose.TURN else request.purpose
                 source = request.source or str(source)
-                s.usage[source] = s.usage.get(source, NO_USAGE) + usage
-        case events.ToolFinished() | events.Checked() if answered is not None:
-            del pending[event.id]
-            s.write(event.writes)
-        case events.TaskFinished() if event.task_id in s.tasks:
-            s.write(event.writes)
+                s.usage[source] = s.usage.get(source, NO_USAGE) + (event.message.usage or NO_USAGE)
+            case events.ToolFinished() | events.Checked() if answered is not None:
+                s.write(event.writes)
+            case events.TaskFinished() if caused:
+                s.write(event.writes)
+            case events.Requested(request=requests.HandOff(writes=writes)) if served:
+                s.write(writes)
+            case events.Requested(request=requests.OfferTools() as offer) if served:
+                offers.change(s, Run("", getattr(answered, "agent_id", s.root.agent_id)), offer)
+            case events.Recovered():
+                self.pending.clear()
+        if not isinstance(event, events.Requested | events.ModelStreamed | events.ToolProgressed):
+            self.pending.pop(getattr(event, "id", 0), None)
 
+    def _follow_root(self, effect: effects.Effect) -> None:
+        """A successor that is no task's run takes the root's place."""
+        s = self.s
+        source = effect.request if isinstance(effect, effects.CallModel) else effect
+        source = effect.task if isinstance(effect, effects.UpdateTask) else source
+        run_id, agent_id = getattr(source, "run_id", None) or "", getattr(source, "agent_id", "")
+        if not (agent_id and run_id.startswith("r") and _count(run_id) > s.run_count):
+            return
+        s.run_count = _count(run_id)
+        if not isinstance(effect, effects.UpdateTask):
+            s.runs[run_id] = Run(run_id, agent_id, bound_by=delegation.bound_by(s.root, agent_id))
+            s.root_id = run_id
 
-def _note_effect(
-    s: State,
-    root: Run,
-    effect: effects.Effect,
-    pending: dict[int, effects.Effect],
-    results: dict[str, ToolResult],
-) -> None:
-    match effect:
-        case effects.CallModel() | effects.CallTool() | effects.Check() | effects.StartTimer():
-            pending[effect.id] = effect
-            s.effect_count = max(s.effect_count, effect.id)
-        case effects.SpawnTask():
-            s.effect_count += 1
-        case effects.Abort():
-            pending.pop(effect.id, None)
-        case effects.UpdateGoal(goal=goal):
-            s.goal = goal
-            s.goal_revision += 1
-            s.goal_count = max(s.goal_count, _count(goal.goal_id) if goal else 0)
-        case effects.UpdateTask(task=task):
-            s.task_count = max(s.task_count, tree.number(task.id))
-            s.tasks[task.id] = task
-            if task.status is not TaskStatus.RUNNING:
-                del s.tasks[task.id]
-        case effects.Return():
-            s.callers = {key: True for key in s.callers if key not in effect.keys}
-            s.resumers = [key for key in s.resumers if key in s.callers]
-        case effects.Publish(item=item):
-            if isinstance(item, ToolResult):
-                results[item.call_id] = item
-            elif isinstance(item, ToolCall):
-                s.call_count = max(s.call_count, _count(item.id))
-            elif isinstance(item, Question):
-                s.question_count = max(s.question_count, _count(item.id))
-            if effect.run_id[0] == "r":
-                s.run_count = max(s.run_count, _count(effect.run_id))
-            if effect.run_id == root.id and effect.turn > root.turns:
-                root.turns, root.turn = effect.turn, Turn(effect.turn)
+    def _note_effect(self, effect: effects.Effect) -> None:
+        s = self.s
+        match effect:
+            case effects.CallModel() | effects.CallTool() | effects.Check() | effects.StartTimer():
+                self.pending[effect.id] = effect
+                s.effect_count = max(s.effect_count, effect.id)
+            case effects.SpawnTask():
+                self.pending[effect.task.id] = effect
+                s.effect_count += 1
+            case effects.Abort():
+                self.pending.pop(effect.id, None)
+            case effects.UpdateGoal(goal=goal):
+                s.goal, s.goal_seconds = goal, 0.0
+                s.goal_revision += 1
+                s.goal_count = max(s.goal_count, _count(goal.goal_id) if goal else 0)
+            case effects.UpdateTask(task=task):
+                s.task_count = max(s.task_count, tree.number(task.id))
+                s.tasks[task.id] = task
+                if task.status is not TaskStatus.RUNNING:
+                    del s.tasks[task.id]
+            case effects.Return():
+                s.callers = {key: True for key in s.callers if key not in effect.keys}
+            case effects.Publish():
+                self._note_step(effect)
+
+    def _note_step(self, step: effects.Publish) -> None:
+        s, item, root = self.s, step.item, self.s.root
+        if isinstance(item, ToolResult):
+            self.results[item.call_id] = item
+        elif isinstance(item, ToolCall):
+            s.call_count = max(s.call_count, _count(item.id))
+        elif isinstance(item, Question):
+            s.question_count = max(s.question_count, _count(item.id))
+        if step.run_id == root.id:
+            if step.turn > root.turns:
+                root.turns, root.turn = step.turn, Turn(step.turn)
+            if isinstance(item, TurnResult):
+                root.turn = None
 
 
 def _count(name: str) -> int:
@@ -175,10 +240,8 @@ def _keep_unread(s: State, root: Run, unread: list[Input], lost: Sequence[Entry]
         record.message
         for entry in lost
         for record in entry.records
-        if isinstance(record, Said) and record.run_id == root.id
+        if isinstance(record, Said) and not s.task(record.run_id)
     )
-    root.inbox = [item for item in root.inbox if item not in unread]
-    root.queue.clear()
     for item in unread:
         if said[item.message]:
             said[item.message] -= 1
