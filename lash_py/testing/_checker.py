@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lash_py import effects, events
-from lash_py._messages import Usage
 from lash_py._recording import Recording
+from lash_py.machine import Machine
 from lash_py.machine.snapshot import read_snapshot
 from lash_py.testing._invariants.calls import CallWatcher
 from lash_py.testing._invariants.history import InputWatcher, RequestWatcher
-from lash_py.testing._invariants.ledger import InvariantViolation, Ledger, require
-from lash_py.testing._invariants.tasks import TaskWatcher
+from lash_py.testing._invariants.ledger import InvariantViolation, Ledger, Work, require
+from lash_py.testing._invariants.tasks import NewsWatcher, TaskWatcher
 from lash_py.testing._invariants.usage import GoalWatcher, UsageWatcher
 from lash_py.testing._invariants.work import WorkWatcher
 
@@ -30,14 +30,9 @@ class Checker:
         state = read_snapshot(start)
         ledger = self._ledger = Ledger(state)
         self._work, self._usage = WorkWatcher(ledger, state), UsageWatcher(ledger, state)
-        others = TaskWatcher, CallWatcher, RequestWatcher, InputWatcher, GoalWatcher
+        others = TaskWatcher, NewsWatcher, CallWatcher, RequestWatcher, InputWatcher, GoalWatcher
         self._watchers = self._work, self._usage, *(each(ledger, state) for each in others)
         self._count = 0
-
-    @property
-    def usage(self) -> Usage:
-        """The usage of every reply that was not late."""
-        return self._usage.total
 
     @property
     def owed(self) -> tuple[str, ...]:
@@ -56,6 +51,32 @@ class Checker:
                 self._judge(event, list(caused))
         except InvariantViolation as violation:
             raise InvariantViolation(violation.invariant, violation.detail, self._count) from None
+
+    def compare(self, machine: Machine) -> None:
+        """Raise unless what a machine says of itself is what its effects have shown."""
+        ledger = self._ledger
+        pending = machine.pending
+        said = {
+            "pending effects": [e.id for e in pending if isinstance(e, Work)],
+            "running tasks": {e.task.id for e in pending if isinstance(e, effects.SpawnTask)},
+            "questions": [q.id for q in machine.questions if q.call],
+            "goal": machine.goal,
+            "usage": machine.usage,
+        }
+        shown = (
+            list(ledger.pending),
+            set(ledger.spawned),
+            [q.id for q in ledger.questions.values() if q.call],
+            ledger.goal,
+            self._usage.total,
+        )
+        for (what, value), seen in zip(said.items(), shown, strict=True):
+            require(value == seen, "as shown", "the machine's {}: {}, not {}", what, value, seen)
+
+    def copy(self) -> Checker:
+        """Give a checker that has seen the same, and can go another way from here."""
+        twin: Checker = _clone(self, {})
+        return twin
 
     def _judge(self, event: events.Event, caused: list[effects.Effect]) -> None:
         ledger, watchers = self._ledger, self._watchers
@@ -89,6 +110,20 @@ class Checker:
         ledger.forget_work()
         for watcher in self._watchers:
             watcher.forget()
+
+
+def _clone(value: Any, made: dict[int, Any]) -> Any:
+    """Copy what a checker changes. Unlike `deepcopy`, this shares the library's frozen values."""
+    if isinstance(value, dict):
+        return type(value)({key: _clone(each, made) for key, each in value.items()})
+    if isinstance(value, list | tuple | set):
+        return type(value)([_clone(each, made) for each in value])
+    if not type(value).__module__.startswith(__package__):
+        return value
+    if id(value) not in made:
+        twin = made[id(value)] = object.__new__(type(value))
+        vars(twin).update(_clone(vars(value), made))
+    return made[id(value)]
 
 
 def check_recording(recording: Recording) -> None:

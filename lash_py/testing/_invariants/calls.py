@@ -20,7 +20,7 @@ LEAVE = "no call without leave"
 _CUT_SHORT = ErrorKind.CANCELLED, ErrorKind.TIMEOUT, ErrorKind.INTERRUPTED
 
 
-@define
+@define(slots=False)
 class _Seen:
     checked: bool = False
     concern: bool = False

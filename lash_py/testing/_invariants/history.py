@@ -27,7 +27,7 @@ from lash_py.testing._invariants.ledger import Ledger, SeenRun, Watcher, require
 APPEND_ONLY, NO_LOSS = "append-only requests", "no input is lost"
 
 
-@define
+@define(slots=False)
 class _Talk:
     last: ModelRequest | None = None
     unsent: list[Message] = Factory(list)  # said since that request

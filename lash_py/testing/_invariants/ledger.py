@@ -44,7 +44,7 @@ def require(holds: object, invariant: str, detail: str, *values: object) -> None
         raise InvariantViolation(invariant, detail.format(*values))
 
 
-@define
+@define(slots=False)
 class SeenRun:
     """A run. `turn` is the number of its open turn, or 0; `above` holds the agents that bind it."""
 

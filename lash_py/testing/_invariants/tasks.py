@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from typing import Any
+
 from lash_py import effects, events
+from lash_py._messages import Notice, NoticeKind, ToolResult
+from lash_py._model import Purpose
 from lash_py._session import GoalStatus, QuestionKind, Task, TaskStatus
 from lash_py.machine.state import State
-from lash_py.testing._invariants.ledger import Ledger, Watcher, require
+from lash_py.testing._invariants.ledger import Ledger, SeenRun, Watcher, require
 
 FINAL = "cancel is final"
+_ENDING = re.compile(r"Task (\S+) (?:\(.*\) )?is now (?:completed|failed)")
 
 
 class TaskWatcher(Watcher):
@@ -83,3 +89,38 @@ class TaskWatcher(Watcher):
             left = [*ledger.pending, *ledger.running, *ledger.in_turn]
             require(not left, FINAL, "{} outlived a cancel of everything", left)
             ledger.questions.clear()
+
+
+class NewsWatcher(Watcher):
+    """When a plain task gives its outcome, the owner learns of it once, before its next reply."""
+
+    def __init__(self, ledger: Ledger, start: State) -> None:
+        super().__init__(ledger, start)
+        self.due: dict[str, list[str]] = {}  # by run
+        self.told: set[str] = set()
+
+    def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
+        if type(effect) is effects.UpdateTask:
+            task = effect.task
+            gave = isinstance(event, events.TaskFinished | events.TaskFailed)
+            if gave and task.id == getattr(event, "task_id", "") and task.ended_at is not None:
+                self.due.setdefault(self.ledger.owner_of(task).id, []).append(task.id)
+        elif type(effect) is effects.Respond and not isinstance(effect.value, str | int | None):
+            for due in self.due.values():  # a tool may have waited for any of them
+                due.clear()
+        elif type(effect) is effects.CallModel and effect.request.purpose is Purpose.TURN:
+            missed = self.due.pop(effect.request.run_id, None)
+            require(not missed, "no input is lost", "the owner of {} was not told", missed)
+
+    def on_item(self, event: events.Event, run: SeenRun, item: Any) -> None:
+        due = self.due.get(run.id, [])
+        if type(item) is Notice and item.kind is NoticeKind.TASK:
+            if match := _ENDING.match(item.text):
+                require(match[1] not in self.told, "told once", "two notices end {}", match[1])
+                self.told.add(match[1])
+                due[:] = [each for each in due if each != match[1]]
+        elif type(item) is ToolResult and item.name == "wait_task":
+            due[:] = [each for each in due if not (item.full or f'"{each}"' in item.text)]
+
+    def forget(self) -> None:
+        self.due.clear()

@@ -1,0 +1,148 @@
+"""Taking a session through generated events, one step at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from lash_py import effects, events
+from lash_py._recording import Recording
+from lash_py._session import Question
+from lash_py._spec import AgentSpec
+from lash_py.machine import Machine
+from lash_py.testing import _moves as moves
+from lash_py.testing import _values as values
+from lash_py.testing._dice import Dice
+from lash_py.testing._trial import Trial, Watch
+
+_NOTED_ENTRIES = 40
+
+
+class Walker(Trial):
+    """A trial that makes up its own events. Each method is one kind of step."""
+
+    def __init__(self, dice: Dice, spec: AgentSpec | None, *, watch: Watch | None = None) -> None:
+        self._spec_is_free = spec is None
+        machine = Machine(spec or values.a_spec(dice), session_id="s", nonce=dice.pick(["", "n"]))
+        super().__init__(machine, watch=watch)
+        # Each session leans on some kinds of step and leaves others out, which goes deeper than
+        # an even mix: there, the next cancel or crash always comes too soon.
+        self._leanings = {step: dice.pick([1, 1, 0, 0, 3]) for step in _WEIGHTS}
+        self._leanings[Walker.respond] = 1
+
+    def step(self, dice: Dice) -> None:
+        if self.machine.is_at_rest and not self.machine.questions and not dice.chance(0.3):
+            self.prompt(dice)
+        else:
+            odds = [(weight * self._leanings[step], step) for step, weight in _WEIGHTS.items()]
+            dice.weighted(*odds)(self, dice)
+        self.now += dice.pick([1, 1, 0, 0.25, 7, 1, 1, -2])
+
+    def _offer(self, dice: Dice, event: events.Event | None) -> None:
+        """Send an event that the machine is free to refuse. With none, answer something."""
+        if event is None:
+            self.respond(dice)
+        elif moves.accepts(self.machine, event):
+            self.send(event)
+        else:
+            self.send_wrong(event)
+
+    def respond(self, dice: Dice) -> None:
+        waiting = moves.awaited(self.machine)
+        if not waiting:
+            return self.prompt(dice)
+        # Tasks and questions take longer than calls, so that they are open while much happens.
+        slow = effects.StartTimer | effects.SpawnTask | Question
+        odds = [(1 if isinstance(each, slow) else 4, each) for each in waiting]
+        return self.answer(dice, dice.weighted(*odds))
+
+    def prompt(self, dice: Dice) -> None:
+        self._offer(dice, moves.an_input(dice, self.count))
+
+    def request(self, dice: Dice) -> None:
+        self._offer(dice, moves.a_request(dice, self.machine, self.count))
+
+    def report(self, dice: Dice) -> None:
+        self._offer(dice, moves.some_news(dice, self.machine))
+
+    def repeat(self, dice: Dice) -> None:
+        """Answer something a second time or too late, or send a past event again."""
+        if self.past and not dice.chance(0.3):
+            self.send(moves.an_answer(dice, self.machine, dice.pick(self.past[-12:])))
+        elif self.entries:
+            self._offer(dice, dice.pick(self.entries[-20:]).event)
+
+    def cancel(self, dice: Dice) -> None:
+        self.send(moves.a_cancel(dice, self.machine, self.owed))
+
+    def edit_goal(self, dice: Dice) -> None:
+        self._offer(dice, moves.a_goal_edit(dice, self.machine))
+
+    def configure(self, dice: Dice) -> None:
+        self.send(moves.a_new_spec(dice, self.machine, free=self._spec_is_free))
+
+    def err(self, dice: Dice) -> None:
+        self.send_wrong(moves.a_wrong_event(dice, self.machine))
+
+    def restore(self, dice: Dice) -> None:
+        self.shadow()
+
+    def crash(self, dice: Dice) -> None:
+        self.reopen(dice)
+        if dice.chance(0.25):
+            self.configure(dice)
+        self.send(moves.a_recovery(dice, self.machine))
+
+    def salvage(self, dice: Dice) -> None:
+        if (other := self.salvaged(dice)) is not None:
+            with explained(other):
+                other.send(events.Recovered())
+                other.finish()
+
+
+_WEIGHTS: Mapping[Callable[[Walker, Dice], None], float] = {
+    Walker.respond: 60,
+    Walker.request: 16,
+    Walker.prompt: 5,
+    Walker.report: 5,
+    Walker.repeat: 3,
+    Walker.edit_goal: 3,
+    Walker.cancel: 2.5,
+    Walker.crash: 2,
+    Walker.configure: 1.2,
+    Walker.restore: 1,
+    Walker.err: 0.8,
+    Walker.salvage: 0.8,
+}
+
+
+def explain(error: BaseException, recording: Recording) -> None:
+    """Give an exception the `recording` that led to it, and a note that lists its last events."""
+    if not hasattr(error, "recording"):
+        error.recording = recording  # type: ignore[attr-defined]
+        lines = [f"{e.index:4} {e.event!r:.200}" for e in recording.entries[-_NOTED_ENTRIES:]]
+        error.add_note("\n".join(["The exception's `recording` ends with these events:", *lines]))
+
+
+@contextmanager
+def explained(trial: Trial) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        explain(error, trial.recording())
+        raise
+
+
+def random_walk(seed: int, *, steps: int = 100, spec: AgentSpec | None = None) -> Recording:
+    """Take a session through `steps` generated steps and then to rest, checking every event.
+
+    One seed always gives one recording. Without a `spec`, the seed makes one. A failure has the
+    events that led to it as its `recording`.
+    """
+    dice = Dice.seeded(seed)
+    walker = Walker(dice, spec)
+    with explained(walker):
+        for _ in range(steps):
+            walker.step(dice)
+        walker.finish()
+    return walker.recording()
