@@ -259,7 +259,7 @@ def _bind(variables: Any, args: tuple[Any, ...], scope: Scope) -> dict[Any, Any]
 def _scopes(cls: type, args: tuple[Any, ...], outer: Scope) -> dict[type, Scope]:
     """Give a class and each of its bases a scope with its own type arguments."""
     scope = Scope(cls, _bind(getattr(cls, "__parameters__", ()), args, outer))
-    scopes = {}
+    scopes: dict[type, Scope] = {}
     for base in vars(cls).get("__orig_bases__", cls.__bases__):
         if isinstance(origin := get_origin(base) or base, type):
             scopes |= _scopes(origin, get_args(base), scope)
