@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable
-from enum import Enum
+from enum import StrEnum
 from functools import cache
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin
@@ -109,12 +109,12 @@ def _converter() -> Converter:
     converter = Converter(
         detailed_validation=False, unstruct_collection_overrides={tuple: list, deque: list}
     )
-    converter.register_structure_hook(str, lambda data, _: _expect(data, str))
+    # The enums are subclasses of str, so cattrs brings them to these two hooks as well.
+    converter.register_structure_hook(str, _read_text)
+    converter.register_unstructure_hook(StrEnum, str)
     converter.register_structure_hook(int, lambda data, _: _expect(data, int))
     converter.register_structure_hook(bool, lambda data, _: _expect(data, bool))
     converter.register_structure_hook(float, lambda data, _: _expect(data, float, int))
-    converter.register_structure_hook_func(_is_enum, lambda data, enum: enum(data))
-    converter.register_unstructure_hook_func(_is_enum, str)
     converter.register_structure_hook_func(_is_open, _same)
     converter.register_unstructure_hook_func(_is_open, _same)
     converter.register_structure_hook_factory(_is_collection, _collection_reader)
@@ -132,8 +132,8 @@ def _converter() -> Converter:
     return converter
 
 
-def _is_enum(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Enum)
+def _read_text(data: Any, kind: type) -> Any:
+    return _expect(data, str) if kind is str else kind(_expect(data, str))
 
 
 def _is_collection(kind: Any) -> bool:

@@ -48,6 +48,12 @@ def test_a_value_equals_its_stored_form(value):
     assert from_data(jsonio.loads(jsonio.dumps(to_data(value)))) == value
 
 
+def test_a_status_comes_back_as_its_enum():
+    data = to_data(TurnResult(TurnStatus.FAILED))
+    assert type(data["status"]) is str
+    assert from_data(data).status is TurnStatus.FAILED
+
+
 @pytest.mark.parametrize(
     "data",
     [
