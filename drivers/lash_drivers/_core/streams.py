@@ -1,0 +1,183 @@
+"""Waiting for a result, and reading steps meanwhile."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from itertools import islice
+from typing import Any, Generic, Self
+
+from lash_drivers._agent import OutputT
+from lash_drivers._core.link import through
+from lash_drivers._core.listeners import Listener
+from lash_drivers._core.live import LiveSession
+from lash_drivers._core.waiting import Io, Signal
+from lash_py import ConfigError, Missed, Step, TurnFailed, TurnResult, TurnStatus, events
+
+_PAGE = 512
+
+
+class Call:
+    """One caller's wait for the `Return` of its event."""
+
+    def __init__(
+        self,
+        live: LiveSession,
+        io: Io,
+        event: events.Prompted | events.Resumed | events.CompactionRequested,
+        prepare: Callable[[events.Event], Awaitable[None]],
+    ) -> None:
+        self.live = live
+        self.io = io
+        self.outcome: Signal[TurnResult[Any]] = Signal()
+        self._event = event
+        self._key = event.key or ""
+        self._prepare = prepare
+
+    async def start(self) -> None:
+        await self._prepare(self._event)
+        await through(
+            self.live, self.io, self.live.submit_for, self._event, self._key, self.outcome
+        )
+
+    async def abandon(self, *, cancel: bool) -> None:
+        if not self.outcome.done:
+            await through(self.live, self.io, self.live.abandon, self._key, self.outcome, cancel)
+
+    async def run(self) -> TurnResult[Any]:
+        try:
+            await self.start()
+            await self.io.wait(self.outcome)
+        except GeneratorExit:  # the coroutine is being collected, and can await nothing
+            raise
+        except BaseException:
+            await self.abandon(cancel=True)
+            raise
+        return self.result()
+
+    def result(self) -> TurnResult[Any]:
+        result = self.outcome.result()
+        if result.status is TurnStatus.FAILED:
+            raise TurnFailed(result)
+        if result.output is None:
+            return result
+        root = self.live.look(lambda machine: machine.run())
+        team = self.live.outfit.team
+        return team.get(root.agent_id if root else "", self.live.outfit).typed(result)
+
+
+class AsyncStream(Generic[OutputT]):
+    """The steps up to a result. Use it with `async with`, then `async for`, then `.result`."""
+
+    def __init__(self, call: Call, *, detach: bool) -> None:
+        self._call = call
+        self._detach = detach
+        self._listener: Listener | None = None
+
+    async def __aenter__(self) -> Self:
+        call = self._call
+        if self._listener is not None:
+            raise ConfigError("a stream can be entered only once")
+        if call.live.hub.is_shared:  # so that the steps begin from now
+            await through(call.live, call.io, call.live.refresh)
+        self._listener = call.live.listen(None)
+        call.outcome.watch(self._listener.close)
+        try:
+            await call.start()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._call.abandon(cancel=not self._detach)
+        finally:
+            if self._listener is not None:
+                self._listener.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Step:
+        if step := await self._next():
+            return step
+        raise StopAsyncIteration
+
+    async def _next(self) -> Step | None:
+        if self._listener is None:
+            raise ConfigError("enter the stream first: `with session.stream(...) as steps`")
+        step = await self._listener.next(self._call.io)
+        if step is None and self._call.outcome.done:
+            self._call.result()  # a failure is raised here, as `run` raises it
+        return step
+
+    @property
+    def result(self) -> TurnResult[OutputT]:
+        """The result, once the steps have ended. It is `cancelled` if the block was left early."""
+        if not self._call.outcome.done:
+            raise ConfigError("the stream has no result yet: read its steps to the end")
+        return self._call.result()
+
+
+class Follower:
+    """Reads committed steps from the store. A listener only tells it when there are more."""
+
+    def __init__(self, live: LiveSession, start: int) -> None:
+        if type(start) is not int or start < 0:
+            raise ConfigError(f"start must be a step's index, from 0, not {start!r}")
+        self._live = live
+        self._next = start
+        self._page: deque[Step] = deque()
+        self._listener = live.listen(1)
+        self._closed = False
+
+    async def next(self, io: Io) -> Step | None:
+        live = self._live
+        while not (self._page or self._closed or live.hub.closed):
+            self._listener.clear()
+            self._page += await through(live, io, self._read)
+            while not self._page:
+                if (news := await self._listener.next(io)) is None:
+                    return None
+                if news.index is not None or isinstance(news.item, Missed):
+                    break
+        return self._page.popleft() if self._page else None
+
+    def _read(self) -> list[Step]:
+        steps = list(islice(self._live.ledger.steps(self._next), _PAGE))
+        self._next += len(steps)
+        return steps
+
+    def close(self) -> None:
+        self._closed = True
+        self._listener.close()
+
+
+class AsyncSubscription:
+    """A session's steps, from now on. Iterate over it, and close it or use it as a block."""
+
+    def __init__(self, source: Listener | Follower, io: Io) -> None:
+        self._source = source
+        self._io = io
+
+    def close(self) -> None:
+        """Stop listening. Steps that have already come can still be read."""
+        self._source.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Step:
+        if step := await self._next():
+            return step
+        raise StopAsyncIteration
+
+    async def _next(self) -> Step | None:
+        return await self._source.next(self._io)

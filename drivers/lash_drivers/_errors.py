@@ -1,0 +1,16 @@
+"""The exceptions that only drivers raise."""
+
+from __future__ import annotations
+
+from lash_py import LashError
+
+
+class RuntimeClosed(LashError, RuntimeError):
+    """The runtime has closed. Unfinished work is in the store, for another runtime to resume."""
+
+    def __str__(self) -> str:
+        return "the runtime is closed: use its sessions inside its `with` block, or open another"
+
+
+class WouldDeadlock(LashError, RuntimeError):
+    """A tool or hook tried to wait for the very turn that is waiting for it."""

@@ -1,0 +1,24 @@
+"""The asyncio driver. It has the trio driver's API, and runs on uvloop too."""
+
+from __future__ import annotations
+
+from lash_drivers._agent import OutputT
+from lash_drivers._core.asyncio_loop import AsyncioLoop
+from lash_drivers._core.loops import Loop, LoopRuntime
+from lash_drivers._core.session import AsyncSession as Session
+from lash_drivers._core.streams import AsyncStream as Stream
+from lash_drivers._core.streams import AsyncSubscription as Subscription
+
+__all__ = ["Runtime", "Session", "Stream", "Subscription"]
+
+
+class Runtime(LoopRuntime[OutputT]):
+    """Runs an agent's sessions as asyncio tasks, inside `async with`. Plain tools run on threads.
+
+    `store` is a path, a `postgresql://` URL or a `Store`; by default, sessions are in memory.
+    `deps(session_id, metadata)` builds what tools get as `ctx.deps`. Up to `cache` sessions at
+    rest are kept loaded. Leaving the block stops all work and leaves it resumable.
+    """
+
+    def _new_loop(self) -> Loop:
+        return AsyncioLoop()

@@ -1,0 +1,329 @@
+"""The blocking driver. It has no event loop, so it also works inside Jupyter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, NoReturn, Self
+
+from lash_drivers._agent import Agent, OutputT
+from lash_drivers._core.hub import DepsFactory, Hub
+from lash_drivers._core.inline import InlineScheduler
+from lash_drivers._core.runtime import CACHED_SESSIONS, AsyncRuntime
+from lash_drivers._core.session import KEEP, AsyncSession, SessionView
+from lash_drivers._core.streams import AsyncStream, AsyncSubscription
+from lash_drivers._core.threads import ThreadScheduler
+from lash_drivers._core.waiting import drive
+from lash_drivers._ledger import StoreLike
+from lash_drivers.stores import SessionInfo, Store
+from lash_py import (
+    Attachment,
+    CancelReceipt,
+    ConfigError,
+    ContentLike,
+    Goal,
+    GoalStatus,
+    Message,
+    Question,
+    Recording,
+    Step,
+    TurnResult,
+)
+
+__all__ = ["Runtime", "Session", "Stream", "Subscription"]
+
+
+class Stream(Generic[OutputT]):
+    """The steps up to a result. Use it with `with`, then `for`, then `.result`."""
+
+    def __init__(self, inner: AsyncStream[OutputT]) -> None:
+        self._inner = inner
+
+    def __enter__(self) -> Self:
+        drive(self._inner.__aenter__())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        drive(self._inner.__aexit__())
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Step:
+        if step := drive(self._inner._next()):
+            return step
+        raise StopIteration
+
+    @property
+    def result(self) -> TurnResult[OutputT]:
+        """The result, once the steps have ended. It is `cancelled` if the block was left early."""
+        return self._inner.result
+
+
+class Subscription:
+    """A session's steps, from now on. Iterate over it, and close it or use it as a block."""
+
+    def __init__(self, inner: AsyncSubscription) -> None:
+        self._inner = inner
+
+    def close(self) -> None:
+        """Stop listening. Steps that have already come can still be read."""
+        self._inner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Step:
+        if step := drive(self._inner._next()):
+            return step
+        raise StopIteration
+
+
+class Session(SessionView[OutputT]):
+    """One conversation. Its methods work from any thread, whichever process is running it."""
+
+    def __init__(self, inner: AsyncSession[OutputT]) -> None:
+        super().__init__(inner._live, inner._io)
+        self._inner = inner
+
+    def run(
+        self,
+        prompt: ContentLike,
+        *,
+        steer: bool = False,
+        key: str | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> TurnResult[OutputT]:
+        """Send a prompt and wait for its result. A failed turn raises `TurnFailed`.
+
+        With `steer`, the prompt joins a running turn instead of queuing behind it. A prompt whose
+        `key` the session has seen starts nothing, and gets that prompt's result. Tools see
+        `inputs`. Ctrl-C cancels the turn.
+        """
+        return drive(self._inner.run(prompt, steer=steer, key=key, inputs=inputs))
+
+    def stream(
+        self,
+        prompt: ContentLike | None = None,
+        *,
+        steer: bool = False,
+        key: str | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        detach: bool = False,
+    ) -> Stream[OutputT]:
+        """Do as `run`, or with no prompt as `resume`, in a block that yields every step.
+
+        Leaving the block early cancels the turn, unless `detach` is set.
+        """
+        return Stream(
+            self._inner.stream(prompt, steer=steer, key=key, inputs=inputs, detach=detach)
+        )
+
+    def send(
+        self,
+        prompt: ContentLike,
+        *,
+        steer: bool = False,
+        key: str | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Commit a prompt and start the work, without waiting for it."""
+        drive(self._inner.send(prompt, steer=steer, key=key, inputs=inputs))
+
+    def trigger(self, text: str) -> None:
+        """Give the agent news that is not the user's words. It steers a turn, or starts one."""
+        drive(self._inner.trigger(text))
+
+    def answer(self, question_id: str, value: Any) -> None:
+        """Answer a question and start the work, without waiting. A second answer is ignored.
+
+        An approval takes a bool, an `Approve` or a `Refuse`, and a recovery question a bool. An
+        external call takes its result, or a `Refuse`.
+        """
+        drive(self._inner.answer(question_id, value))
+
+    def resume(self) -> TurnResult[OutputT]:
+        """Recover if need be, and wait for the next result; with nothing to do, give the last."""
+        return drive(self._inner.resume())
+
+    def compact(self) -> TurnResult[Any]:
+        """Summarise the older history, now or before the running turn's next model call."""
+        return drive(self._inner.compact())
+
+    def cancel(self, *, keep_tasks: bool = False) -> None:
+        """Stop everything, and pause the goal.
+
+        With `keep_tasks`, background tasks go on; their notices wait for a prompt or `resume`.
+        """
+        drive(self._inner.cancel(keep_tasks=keep_tasks))
+
+    def cancel_task(self, task_id: str) -> CancelReceipt:
+        """Cancel a task and all that runs under it. Its owner is told."""
+        return drive(self._inner.cancel_task(task_id))
+
+    def finish_task(self, task_id: str, result: Any = None, *, error: str | None = None) -> None:
+        """End a task that runs elsewhere, with a result or an `error`."""
+        drive(self._inner.finish_task(task_id, result, error=error))
+
+    def wait_idle(self, *, timeout: float | None = None) -> bool:
+        """Wait until there is no turn, question or running task, and say whether that came."""
+        return drive(self._inner.wait_idle(timeout=timeout))
+
+    def subscribe(self, *, start: int | None = None) -> Subscription:
+        """Listen to the session's steps, until the block ends or the runtime closes.
+
+        A subscriber that falls 256 steps behind loses the oldest, and gets a `Missed` step. With
+        `start`, the committed steps come from the store instead, from that index, and none is lost.
+        """
+        return Subscription(self._inner.subscribe(start=start))
+
+    def set_goal(self, objective: str, token_budget: int | None = None) -> Goal:
+        """Make or replace the goal, and start work on it. `resume` waits for that work."""
+        return drive(self._inner.set_goal(objective, token_budget))
+
+    def update_goal(
+        self,
+        *,
+        objective: str | None = None,
+        status: GoalStatus | str | None = None,
+        token_budget: int | None = KEEP,
+        expected_goal_id: str | None = None,
+    ) -> Goal:
+        """Edit the goal, keeping its id and usage. A `token_budget` of None removes the budget."""
+        edit = self._inner.update_goal(
+            objective=objective,
+            status=status,
+            token_budget=token_budget,
+            expected_goal_id=expected_goal_id,
+        )
+        return drive(edit)
+
+    def clear_goal(self) -> None:
+        """Remove the goal, if there is one."""
+        drive(self._inner.clear_goal())
+
+    def configure(self, agent: Agent[Any]) -> None:
+        """Go on with another agent, from the next model call, for as long as this runtime lasts."""
+        drive(self._inner.configure(agent))
+
+    def attach(self, data: bytes, media_type: str, *, name: str = "") -> Attachment:
+        """Store bytes with the session, for a prompt to carry."""
+        return drive(self._inner.attach(data, media_type, name=name))
+
+    def read(self, attachment: Attachment) -> bytes:
+        """Give the bytes of one of the session's attachments."""
+        return drive(self._inner.read(attachment))
+
+    def recording(self) -> Recording:
+        """Export all that has been committed, with its attachments."""
+        return drive(self._inner.recording())
+
+
+class Runtime(Generic[OutputT]):
+    """Runs an agent's sessions on pooled threads. Close it, or use it as a block.
+
+    `store` is a path, a `postgresql://` URL or a `Store`; by default, sessions are in memory.
+    `deps(session_id, metadata)` builds what tools get as `ctx.deps`. `workers` bounds the threads
+    at work; with 0, all work runs in order on the thread that waits for it. Up to `cache` sessions
+    at rest are kept loaded.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[OutputT],
+        *,
+        store: StoreLike = None,
+        deps: DepsFactory | None = None,
+        workers: int | None = None,
+        cache: int = CACHED_SESSIONS,
+    ) -> None:
+        if workers is not None and (type(workers) is not int or workers < 0):
+            raise ConfigError(f"workers must be None or a whole number, not {workers!r}")
+        self._scheduler = self._new_scheduler(workers)
+        self._hub = Hub(agent, self._scheduler, store=store, deps=deps, cache=cache)
+        self._inner: AsyncRuntime[OutputT] = AsyncRuntime()
+        self._inner._started = self._hub
+
+    def _new_scheduler(self, workers: int | None) -> InlineScheduler | ThreadScheduler:
+        return InlineScheduler() if workers == 0 else ThreadScheduler(workers)
+
+    @property
+    def store(self) -> Store:
+        """The store that holds the sessions."""
+        return self._hub.store
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        history: Iterable[Message] | None = None,
+        blobs: Mapping[str, bytes] | None = None,
+        create: bool = True,
+    ) -> Session[OutputT]:
+        """Open a session, or with `create` make it. Opening starts no work.
+
+        `metadata` is stored when the session is made, and never changes. A `history` seeds a new
+        session, with the `blobs` of its attachments; for one that exists it is `SessionExists`.
+        """
+        opening = self._inner.session(
+            id, metadata=metadata, history=history, blobs=blobs, create=create
+        )
+        return Session(drive(opening))
+
+    def sessions(
+        self,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        status: str | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> Sequence[SessionInfo]:
+        """List a page of sessions in id order, past the id `after`, without opening them.
+
+        `status` is `working`, `waiting` or `idle`, and `metadata` holds values that must match.
+        """
+        return drive(
+            self._inner.sessions(metadata=metadata, status=status, after=after, limit=limit)
+        )
+
+    def questions(
+        self, *, after: tuple[str, str] | None = None, limit: int = 100
+    ) -> Sequence[tuple[str, Question]]:
+        """List a page of open questions with their session ids, past (session id, question id)."""
+        return drive(self._inner.questions(after=after, limit=limit))
+
+    def delete(self, id: str) -> None:
+        """Remove a session for good. One that has work in flight is `SessionBusy`."""
+        drive(self._inner.delete(id))
+
+    def resume_abandoned(self) -> Sequence[str]:
+        """Carry on every session whose owner has died, without waiting, and give their ids."""
+        return drive(self._inner.resume_abandoned())
+
+    def close(self) -> None:
+        """Stop all work and leave it resumable. Callers that still wait get `RuntimeClosed`."""
+        if not self._hub.closed:
+            try:
+                self._hub.stop()
+            finally:
+                self._scheduler.close()
+                self._hub.close()
+
+    def __enter__(self) -> Self:
+        self._hub.check_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> NoReturn:
+        self.close()
+        raise ConfigError("this runtime blocks: use `with`, or lash_drivers.trio or .asyncio")
+
+    async def __aexit__(self, *_: object) -> None: ...

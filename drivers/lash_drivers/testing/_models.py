@@ -1,0 +1,229 @@
+"""Models that need no network: one that plays a script, and one that is a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from attrs import evolve, frozen
+
+from lash_drivers.models import ModelContext
+from lash_drivers.tools import is_async, to_json
+from lash_py import (
+    AssistantMessage,
+    ConfigError,
+    Delta,
+    Finish,
+    LashError,
+    ModelError,
+    ModelErrorKind,
+    ModelRequest,
+    Purpose,
+    Text,
+    ToolCall,
+    Usage,
+    jsonio,
+)
+
+Arguments = Mapping[str, Any] | str | None
+Outcome = AssistantMessage | ModelError
+
+
+class ScriptExhausted(LashError):
+    """A strict `ScriptedModel` was asked for a reply that its script does not have."""
+
+
+@frozen
+class _Attempt:
+    texts: tuple[str, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    error: ModelError | None = None
+
+
+@frozen
+class ScriptedTurn:
+    """The replies of one turn. Each method gives a new, longer turn.
+
+    Texts add to the current reply, each as a delta. A call or a failure ends it.
+
+        ScriptedTurn().text("Adding.").tool_call("add", {"a": 2, "b": 3}).text("5")
+    """
+
+    _ended: tuple[_Attempt, ...] = ()
+    _texts: tuple[str, ...] = ()
+    _usage: Usage | None = None
+
+    def text(self, text: str) -> ScriptedTurn:
+        """Add text to the current reply."""
+        return evolve(self, texts=(*self._texts, text))
+
+    def tool_call(self, name: str, arguments: Arguments = None) -> ScriptedTurn:
+        """End the current reply with a call. Arguments that are text are sent as they are."""
+        return self.tool_calls((name, arguments))
+
+    def tool_calls(self, *calls: tuple[str, Arguments] | ToolCall) -> ScriptedTurn:
+        """End the current reply with several calls, each a name and its arguments."""
+        return self._end(_Attempt(self._texts, tuple(map(_to_call, calls))))
+
+    def fail(
+        self, error: ModelError | str = ModelErrorKind.SERVER, message: str = ""
+    ) -> ScriptedTurn:
+        """Fail the current attempt, after its texts, with an error or a kind of error."""
+        failure = error if isinstance(error, ModelError) else ModelError(error, message)
+        return self._end(_Attempt(self._texts, error=failure))
+
+    def with_usage(
+        self, input_tokens: int, output_tokens: int, *, cached_tokens: int = 0
+    ) -> ScriptedTurn:
+        """Set the turn's usage. Its last scripted reply reports it."""
+        return evolve(self, usage=Usage(input_tokens, output_tokens, cached_tokens=cached_tokens))
+
+    def _end(self, attempt: _Attempt) -> ScriptedTurn:
+        return evolve(self, ended=(*self._ended, attempt), texts=())
+
+    def _replies(self) -> list[list[tuple[tuple[Delta, ...], Outcome]]]:
+        """List the replies, each as its attempts: any failures, and then what succeeds."""
+        attempts = list(self._ended)
+        if self._texts or not attempts:
+            attempts.append(_Attempt(self._texts))
+        last = max((i for i, each in enumerate(attempts) if each.error is None), default=-1)
+        replies: list[list[tuple[tuple[Delta, ...], Outcome]]] = [[]]
+        for index, each in enumerate(attempts):
+            text = "".join(each.texts)
+            parts = (Text(text),) * bool(text) + each.calls
+            outcome = each.error or AssistantMessage(parts, self._usage if index == last else None)
+            replies[-1].append((tuple(map(Delta, each.texts)), outcome))
+            if each.error is None:
+                replies.append([])
+        return replies
+
+
+def _to_call(call: tuple[str, Arguments] | ToolCall) -> ToolCall:
+    if isinstance(call, ToolCall):
+        return call
+    name, arguments = call
+    text = arguments if isinstance(arguments, str) else jsonio.dumps_text(to_json(arguments or {}))
+    return ToolCall(name, text)
+
+
+class ScriptedModel:
+    """Plays `turns` in order. Past the end its replies are empty, or with `strict` an error.
+
+    It finds its place from each request, so it carries on in a new process, and every session
+    and run plays it from the start. `completions` are the texts, in order, for summaries and
+    direct completions. `requests` keeps what it was asked.
+    """
+
+    def __init__(
+        self,
+        *turns: ScriptedTurn,
+        strict: bool = False,
+        completions: Iterable[str | Outcome] = (),
+        name: str = "scripted",
+    ) -> None:
+        if not all(isinstance(turn, ScriptedTurn) for turn in turns):
+            raise ConfigError("a ScriptedModel takes ScriptedTurn objects, one argument each")
+        self.name = name
+        self.requests: list[ModelRequest] = []
+        self._turns = [turn._replies() for turn in turns]
+        self._strict = strict
+        self._completions = iter(completions)
+
+    def reply(self, request: ModelRequest, context: ModelContext) -> Outcome:
+        """Give the scripted reply for the request's turn, call number and attempt."""
+        self.requests.append(request)
+        if request.purpose is not Purpose.TURN:
+            given = next(self._completions, None)
+            if given is None:
+                return self._exhausted(f"no completion left for a {request.purpose}")
+            return AssistantMessage(given) if isinstance(given, str) else given
+        replies = self._turns[request.turn - 1] if 0 < request.turn <= len(self._turns) else []
+        attempts = replies[request.call_number - 1] if request.call_number <= len(replies) else []
+        # A fallback model is first asked after another's attempts, which are not in its script.
+        attempt = request.attempt if not request.model_index else self._tries(request)
+        if attempt > len(attempts) and not (
+            attempts and isinstance(attempts[-1][1], AssistantMessage)
+        ):
+            return self._exhausted(f"no reply {request.call_number} in turn {request.turn}")
+        deltas, outcome = attempts[min(attempt, len(attempts)) - 1]
+        for delta in deltas:
+            context.emit(delta)
+        return outcome
+
+    async def reply_async(self, request: ModelRequest, context: ModelContext) -> Outcome:
+        """Do as `reply` does, without a thread."""
+        return self.reply(request, context)
+
+    def _tries(self, request: ModelRequest) -> int:
+        place = request.run_id, request.turn, request.call_number
+        recent = self.requests[-request.attempt :]
+        return len({r.attempt for r in recent if (r.run_id, r.turn, r.call_number) == place})
+
+    def _exhausted(self, what: str) -> AssistantMessage:
+        if self._strict:
+            raise ScriptExhausted(f"the script has {what}")
+        return AssistantMessage((), finish=Finish.STOP)
+
+
+class FunctionModel:
+    """A model that is a function of the request, plain or async.
+
+    `fn` returns an `AssistantMessage` or a `ModelError`, or yields `Delta`s and then one. Under the
+    async drivers a plain `fn` runs on a thread, unless it is marked as not `blocking`.
+    """
+
+    def __init__(
+        self, fn: Callable[[ModelRequest], Any], *, name: str = "function", blocking: bool = True
+    ) -> None:
+        self.name = name
+        self._fn = fn
+        if is_async(fn) or inspect.isasyncgenfunction(fn):
+            self.reply_async = self._reply_async
+            self.async_only = True
+        elif not blocking:
+            self.reply_async = self._reply_at_once
+
+    def reply(self, request: ModelRequest, context: ModelContext) -> Outcome:
+        """Call the function, passing on the deltas that it yields."""
+        given = self._fn(request)
+        if isinstance(given, Outcome | str) or not isinstance(given, Iterable):
+            return _outcome(given)
+        items = iter(given)
+        try:
+            while isinstance(item := next(items), Delta):
+                if context.cancelled:
+                    return ModelError(ModelErrorKind.CONNECTION, "aborted", retryable=False)
+                context.emit(item)
+        except StopIteration as end:
+            return _outcome(end.value)
+        finally:
+            getattr(items, "close", lambda: None)()
+        return _outcome(item)
+
+    async def _reply_at_once(self, request: ModelRequest, context: ModelContext) -> Outcome:
+        return self.reply(request, context)
+
+    async def _reply_async(self, request: ModelRequest, context: ModelContext) -> Outcome:
+        given = self._fn(request)
+        if inspect.isawaitable(given):
+            return _outcome(await given)
+        try:
+            async for item in given:
+                if not isinstance(item, Delta):
+                    return _outcome(item)
+                context.emit(item)
+        finally:
+            await given.aclose()
+        return _outcome(None)
+
+
+def _outcome(given: Any) -> Outcome:
+    if isinstance(given, str):
+        return AssistantMessage(given)
+    if not isinstance(given, Outcome):
+        raise ConfigError(
+            "a FunctionModel's function must end with an AssistantMessage or a ModelError, "
+            f"not {type(given).__name__}"
+        )
+    return given

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.support.drivers import DRIVERS, Driver
+
+
+@pytest.fixture(params=DRIVERS)
+def driver(request):
+    """Runs the test once on each driver, behind the sync driver's API."""
+    opened = Driver(request.param)
+    yield opened
+    opened.close()
