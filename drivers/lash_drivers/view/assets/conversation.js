@@ -1,0 +1,122 @@
+// The conversation panel. Only a window of its cards is in the document at any time.
+
+const WINDOW = 40;
+
+// A result is shown inside its call's card, unless the recording lacks the call.
+const hasCard = ({ value }) =>
+  Object.hasOwn(CARDS, value.type) && !(value.type === "tool_result" && calls.has(value.call_id));
+const allCards = [
+  ...marks.map(({ at, kind }) => ({ at, value: { type: "mark", kind } })),
+  ...items.filter(hasCard),
+].sort((a, b) => a.at - b.at);
+
+const conversation = {
+  run: "",
+  cards: allCards,
+  from: 0,
+  to: 0,
+  nodes: new Map(),
+
+  /** Show one run's cards, or with "" those of all runs. */
+  choose(run) {
+    this.run = $("run").value = run;
+    this.cards = allCards.filter((card) => !run || !card.lane || card.lane === run);
+    this.reset();
+    this.follow(cursor.at);
+  },
+
+  reset() {
+    this.nodes.clear();
+    this.from = this.to = 0;
+  },
+
+  nodeOf(card) {
+    if (this.nodes.has(card)) return this.nodes.get(card);
+    const depth = this.run ? 0 : Math.min(lanes.get(card.lane)?.depth ?? 0, 4);
+    const content = CARDS[card.value.type](card);
+    const node = el(depth ? "article.card.nested" : "article.card", content);
+    node.hidden = !content;
+    node.style.setProperty("--depth", depth);
+    node.onclick = () => getSelection().isCollapsed && cursor.move(card.at, this);
+    return node;
+  },
+
+  /** Put the cards from `from` to `to` into the document, keeping those that are there. */
+  show(from, to) {
+    [this.from, this.to] = [Math.max(0, from), Math.min(to, this.cards.length)];
+    const shown = this.cards.slice(this.from, this.to);
+    this.nodes = new Map(shown.map((card) => [card, this.nodeOf(card)]));
+    const more = (left, word, direction) =>
+      left > 0 && button("more", () => this.slide(direction), `${number(left)} ${word}`);
+    fill(
+      $("conversation"),
+      more(this.from, "earlier", -1),
+      [...this.nodes.values()],
+      more(this.cards.length - this.to, "later", 1),
+      !shown.length && el("p.card.muted", "Nothing has been said."),
+    );
+  },
+
+  /** Move the window, without moving what the reader sees. */
+  slide(direction) {
+    const panel = $("conversation");
+    const kept = [...this.nodes.values()].filter((node) => !node.hidden).at(direction > 0 ? -1 : 0);
+    const offset = kept.offsetTop - panel.scrollTop;
+    if (direction > 0) this.show(Math.max(this.from, this.to - 3 * WINDOW), this.to + WINDOW);
+    else this.show(this.from - WINDOW, Math.min(this.to, this.from + 3 * WINDOW));
+    panel.scrollTop = kept.offsetTop - offset;
+    this.shade(cursor.at);
+  },
+
+  shade(at) {
+    for (const [card, node] of this.nodes) {
+      const answered = card.value.type === "tool_call" && results.get(card.value.id)?.at === at;
+      node.classList.toggle("future", card.at > at);
+      node.classList.toggle("current", at > 0 && (card.at === at || answered));
+    }
+  },
+
+  scrollTo(index) {
+    if (index < this.from || index >= this.to) this.show(index - WINDOW, index + WINDOW);
+    this.shade(cursor.at);
+    const [panel, node] = [$("conversation"), this.nodes.get(this.cards[index])];
+    if (!node || node.hidden) return;
+    const top = node.offsetTop - panel.scrollTop;
+    // What led up to a card matters more than what follows, so the card goes low in the panel.
+    const lowest = Math.max(0, panel.clientHeight - node.offsetHeight);
+    if (top < 0 || top > lowest) panel.scrollTop = node.offsetTop - lowest * 0.8;
+  },
+
+  /** Go to the first card of a position, the call that it answers, or else the card before it. */
+  follow(at, cause) {
+    if (cause === this) return this.shade(at);
+    const first = bisect(this.cards, (card) => card.at < at);
+    const result = positions[at].effects.map(({ item }) => items[item]?.value).find((value) => value?.type);
+    const call = result?.type === "tool_result" ? this.cards.indexOf(calls.get(result.call_id)) : -1;
+    this.scrollTo(call >= 0 ? call : this.cards[first]?.at === at ? first : Math.max(0, first - 1));
+  },
+
+  /** Open a call's card. */
+  reveal(callId) {
+    const card = calls.get(callId);
+    if (!card) return;
+    if (this.run && this.run !== card.lane) this.choose("");
+    this.scrollTo(this.cards.indexOf(card));
+    this.nodes.get(card).querySelector("details").open = true;
+  },
+};
+
+function startConversation() {
+  const runs = data.lanes.filter((lane) => lane.kind === "run");
+  const option = (value, text) => Object.assign(el("option", text.slice(0, 60)), { value });
+  fill($("run"), option("", "All runs"), runs.map(({ id, name }) => option(id, `${name} ${id}`)));
+  $("run").hidden = runs.length < 2;
+  $("run").onchange = () => conversation.choose($("run").value);
+  const panel = $("conversation");
+  panel.onscroll = () => {
+    const below = panel.scrollHeight - panel.scrollTop - panel.clientHeight;
+    if (panel.scrollTop < 20 && conversation.from > 0) conversation.slide(-1);
+    else if (below < 20 && conversation.to < conversation.cards.length) conversation.slide(1);
+  };
+  cursor.listeners.push((at, cause) => conversation.follow(at, cause));
+}

@@ -1,0 +1,57 @@
+// The event panel: what went into the machine at the cursor, and what came out.
+
+const EFFECT_TONES = {
+  CallModel: "model",
+  CallTool: "tool",
+  SpawnTask: "job",
+  Ask: "question",
+  Abort: "failed",
+  CancelTask: "failed",
+  Return: "completed",
+};
+
+function banner({ kind }) {
+  const title = kind[0].toUpperCase() + kind.slice(1);
+  if (kind !== "divergence" || divergence?.at !== cursor.at) {
+    return el(`div.banner.${kind}`, el("b", title), el("p", MARK_NOTES[kind]));
+  }
+  const { what, expected, actual } = divergence;
+  const sides = (expected ?? actual) !== null;
+  return el(
+    "div.banner.divergence",
+    el("div.row", el("b", title), sides && el("span.end", "− recorded, + replayed")),
+    prose(what),
+    sides && difference(expected, actual),
+  );
+}
+
+function effectRow({ name, label, item, json = items[item].json }) {
+  const summary = [el("b", name), oneLine("span", label)];
+  return fold(`effect.${EFFECT_TONES[name] ?? "check"}`, summary, () => code(json), isSought(json));
+}
+
+function whenOf(at) {
+  const { index, line, time } = positions[at];
+  if (!at) return "before the first event";
+  // Some drivers' clocks count from an arbitrary moment, and name no date.
+  const date = time > 1e9 && time < 1e11 && `${new Date(time * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+  const offset = elapsed[last] > 0 && `+${duration(elapsed[at])}`;
+  return [line ? `line ${line}` : `entry ${index}`, offset, date].filter(Boolean).join(" · ");
+}
+
+function showEvent(at) {
+  const { name, label, lane, json, effects } = positions[at];
+  fill($("when"), whenOf(at));
+  fill(
+    $("event"),
+    marks.filter((mark) => mark.at === at).map(banner),
+    el("div.row.heading", el("b", name), el("span.end", `${laneName(lane).slice(0, 30)} ${lane}`)),
+    oneLine("p.muted", label),
+    el("h3", at ? count(effects.length, "effect") : `${effects.length} pending`),
+    longList(effects, effectRow),
+    el("h3", at ? "Data" : "Spec"),
+    code(json),
+    !at && data.metadata && [el("h3", "Metadata"), code(data.metadata)],
+  );
+  $("event").scrollTop = 0;
+}

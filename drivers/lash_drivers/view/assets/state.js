@@ -1,0 +1,64 @@
+// The state panel: what holds just after the event at the cursor.
+
+const EFFECTS_OF_KINDS = { model: "CallModel", tool: "CallTool", check: "Check", job: "SpawnTask", timer: "StartTimer" };
+
+/** A titled list, or nothing if it is empty. */
+function section(name, values, render) {
+  return values.length > 0 && [el("h3", `${name} · ${number(values.length)}`), longList(values, render, 12)];
+}
+
+/** A line that leads to the event that caused it. */
+const fact = (tone, at, ...children) => button(`fact.row.${tone}`, () => cursor.move(at), el("span.dot"), children);
+
+function goalSection(goal) {
+  const { objective, status, reason, tokens_used: used, token_budget: budget } = goal;
+  const bar = el("div");
+  bar.style.width = `${Math.min(100, (100 * used) / budget)}%`;
+  return [
+    el("h3", "Goal"),
+    prose(objective),
+    budget && el(`div.meter.${status}`, bar),
+    el("div.row", pill(status), el("span.end", spending(goal))),
+    reason && el("p.note.text", reason),
+  ];
+}
+
+function pendingRow({ kind, key, label, lane, start }) {
+  const name = kind === "job" ? key : `#${key}`;
+  const what = label === kind ? lane && laneName(lane) : label;
+  return fact(kind, start, el("b", EFFECTS_OF_KINDS[kind]), el("span.clip", what), el("span.end", name));
+}
+
+function questionRow({ key, start }) {
+  return fact("question", start, el("span.clip", questions.get(key).value.text), el("span.end", key));
+}
+
+function taskRow({ at, value: { id, name, agent_id: agent, call, status = "running", progress, error } }) {
+  const detail = el("span.clip.muted", (error ?? progress ?? "").slice(0, 200));
+  return fact(status, at, el("b", name ?? agent ?? call?.name ?? "task"), detail, el("span.end", `${status} · ${id}`));
+}
+
+function showState(at) {
+  const open = spans.filter((span) => isOpen(span, at));
+  const pending = open.filter(({ kind }) => kind in EFFECTS_OF_KINDS);
+  const asked = open.filter(({ kind }) => kind === "question");
+  const current = (histories) => [...histories.values()].map((facts) => latest(facts, at)).filter(Boolean);
+  const known = current(tasks);
+  const hasEnded = ({ value }) => "status" in value;
+  const goal = latest(goals, at)?.goal;
+  const used = latest(usage, at);
+  const figure = (name) => el("div", el("dt", name), el("dd", number(used[name])));
+
+  const activity = pending.length ? pill("running", "working") : asked.length ? pill("waiting") : pill("paused", "at rest");
+  fill($("activity"), activity);
+  fill(
+    $("state"),
+    goal && goalSection(goal),
+    section("Pending", pending, pendingRow),
+    section("Questions", asked, questionRow),
+    section("Tasks", [...known.filter((task) => !hasEnded(task)), ...known.filter(hasEnded).reverse()], taskRow),
+    el("h3", "Tokens"),
+    el("dl.figures", ["input", "cached", "output", "reasoning"].map(figure)),
+    section("Tool state", current(writes).filter(({ json }) => json !== null), ({ key, json }) => aside("fact", key, json, code)),
+  );
+}
