@@ -24,6 +24,7 @@ COMMANDS = {
     "resume": "Go on with a session's unfinished work.",
     "replay": "Replay recordings and transcripts, and find where they differ.",
     "check": "Name what a provider would refuse in a transcript.",
+    "view": "Write a recording, a session or a transcript as a web page.",
     "sessions": "List the sessions of a store.",
     "show": "Print a session's conversation and where it stands.",
     "tasks": "Draw a session's tree of tasks.",
@@ -49,10 +50,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _exits.PIPE_CLOSED
     except KeyboardInterrupt:
         return _exits.INTERRUPTED
-    except (LashError, OSError) as error:
+    except Exception as error:
         from lash_drivers.cli._terminal import complain
 
-        complain(error)
+        if os.environ.get("LASH_DEBUG"):
+            raise
+        is_foreseen = isinstance(error, LashError | OSError)
+        complain(error if is_foreseen else f"{error!r} (LASH_DEBUG=1 shows the traceback)")
         return _exits.ERROR
     return code
 

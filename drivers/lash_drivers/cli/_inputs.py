@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 from lash_drivers import files
-from lash_drivers.cli._terminal import Piece, complain, console, safe, say
+from lash_drivers.cli._terminal import Piece, complain, console, say
 from lash_py import FormatError, Recording
 from lash_py.wire.transcripts import Conversation
 
@@ -71,10 +71,10 @@ class Inputs:
             f"continues a history held by the server ({conversation.held_by_server})",
         )
 
-    def tick(self, detail: str = "") -> None:
+    def tick(self) -> None:
         """Show how far it has got, once that is worth showing."""
         waited = time.monotonic() - self._shown
-        done = safe(f"{self._count:,} done{detail}")
+        done = f"{self._count:,} done"
         if not console(stderr=True).is_terminal:
             if waited >= _LINE_EVERY:
                 self._shown += waited

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from argparse import ArgumentParser
 
+from lash_py import ConfigError
 from lash_py.wire.transcripts import FORMATS
 
 DRIVERS = ("sync", "trio", "asyncio")
@@ -37,3 +38,15 @@ def add_store(parser: ArgumentParser) -> None:
 def add_session(parser: ArgumentParser) -> None:
     parser.add_argument("session", metavar="SESSION", help="the session's id")
     add_store(parser)
+
+
+def check_output(path: str | None, *inputs: str | None) -> None:
+    """Refuse an output file that cannot be written or is an input, before any work is done."""
+    if path is None or path == "-":
+        return
+    if os.path.isdir(path):
+        raise ConfigError(f"{path}: it is a folder")
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise ConfigError(f"{path}: its folder does not exist")
+    if any(os.path.realpath(each) == os.path.realpath(path) for each in inputs if each):
+        raise ConfigError(f"{path}: the command reads this file, and so cannot write to it")

@@ -1,0 +1,50 @@
+"""Putting a session's questions to the person at the terminal."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from lash_drivers.cli import _display
+from lash_drivers.cli._terminal import say, warn
+from lash_py import Approve, Question, QuestionKind, Refuse
+
+_PROMPTS = {
+    QuestionKind.APPROVAL: "[y]es, [a]lways, [n]o, or no and a reason: ",
+    QuestionKind.RECOVERY: "[y]es or [n]o: ",
+    QuestionKind.EXTERNAL: "result: ",
+}
+
+
+def read_line(prompt: str) -> str:
+    """Read what the user types, or raise `EOFError`. A pipe is read with no prompt."""
+    if sys.stdin is None:
+        raise EOFError
+    if not sys.stdin.isatty():
+        return input()
+    try:
+        return input(prompt)
+    except (EOFError, KeyboardInterrupt):
+        say()
+        raise
+
+
+def ask(question: Question) -> Any:
+    """Ask until the answer is clear: no slip of the hand approves a call."""
+    _display.say_question(question)
+    while True:
+        line = read_line(" " * 10 + _PROMPTS[question.kind])
+        if question.kind is QuestionKind.EXTERNAL:
+            return line
+        is_approval = question.kind is QuestionKind.APPROVAL
+        word, _, reason = line.strip().partition(" ")
+        match word.lower().rstrip(",:."):
+            case "y" | "yes" if not reason:
+                return True
+            case "a" | "always" if is_approval and not reason:
+                return Approve(remember=True)
+            case "n" | "no":
+                return Refuse(reason.strip()) if is_approval and reason else False
+        if not sys.stdin.isatty():  # the lines that follow in a pipe were not meant as answers
+            warn(f"{line!r:.60} is neither yes nor no")
+            raise EOFError

@@ -1,0 +1,158 @@
+"""Seeing a session's work through at the terminal: its steps, its questions and Ctrl-C."""
+
+from __future__ import annotations
+
+import threading
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from lash_drivers import StoredSession
+from lash_drivers.cli import _display, _exits, _options
+from lash_drivers.cli._agents import load_agent
+from lash_drivers.cli._asking import ask
+from lash_drivers.cli._display import indent, label
+from lash_drivers.cli._drivers import Driver, open_driver
+from lash_drivers.cli._live import Printer
+from lash_drivers.cli._terminal import say
+from lash_drivers.files import save_recording
+from lash_drivers.stores import Store, open_store
+from lash_py import AssistantMessage, ConfigError, Step, TurnFailed, TurnResult, TurnStatus
+
+_CODES = {TurnStatus.COMPLETED: _exits.OK, TurnStatus.WAITING: _exits.WAITING}
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--driver", choices=_options.DRIVERS, default="sync")
+    parser.add_argument("--model", help="replaces the agent's own, such as openai:gpt-5")
+    parser.add_argument("--record", metavar="OUT", help="save the session's recording there")
+    parser.add_argument("--full", action="store_true", help="do not shorten results and the like")
+
+
+@contextmanager
+def attend(args: Namespace, *, create: bool) -> Iterator[Attendant]:
+    """Open the session that `args` name, and save its recording however the block ends."""
+    if args.record == "-":
+        raise ConfigError("--record takes a file, since the steps go to standard output")
+    _options.check_output(args.record, args.store, args.agent)
+    agent = load_agent(args.agent, model=args.model)
+    with (
+        closing(open_store(args.store, create=create)) as store,
+        open_driver(args.driver) as driver,
+        driver.runtime(agent, store) as runtime,
+    ):
+        session = driver.call(runtime.session, args.session, create=create)
+        try:
+            yield Attendant(driver, session, store, args)
+        finally:
+            if args.record is not None:
+                save_recording(driver.call(session.recording), args.record)
+
+
+class Attendant:
+    def __init__(self, driver: Driver, session: Any, store: Store, args: Namespace) -> None:
+        self.stored = StoredSession(store, session.id)
+        self.printer = Printer(full=args.full)
+        self._driver = driver
+        self._session = session
+        self._store_name: str | None = args.store
+        self._steps = _Steps(self.stored, self.printer)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether resuming would bring more: not so of a daemon, or a task that runs elsewhere."""
+        if self.stored.store.inbox(self.stored.id):
+            return True
+        self.stored.refresh()
+        machine = self.stored.machine
+        return bool(machine.questions) or not (machine.is_idle or machine.is_at_rest)
+
+    def see_through(self, prompt: str | None, *, wait_for_tasks: bool) -> int:
+        """Run a prompt, or with None resume, and give the exit code. Ctrl-C cancels."""
+        try:
+            result = self._follow(prompt)
+            with suppress(EOFError):
+                while self._answer(result) or (wait_for_tasks and self.has_work):
+                    result = self._follow(None)
+                if wait_for_tasks:  # a queued turn can end before it is followed
+                    self._steps.catch_up()
+                    result = self.stored.machine.result() or result
+        except KeyboardInterrupt:
+            self._driver.call(self._session.cancel)
+            self._steps.catch_up()
+            say(label("turn"), _display.status(TurnStatus.CANCELLED), stderr=True)
+            return _exits.INTERRUPTED
+        if prompt is None and self.printer.is_blank and not result.questions:
+            say("There was nothing to do.", stderr=True)
+        return self._conclude(result)
+
+    def _follow(self, prompt: str | None) -> TurnResult[Any]:
+        try:
+            result = self._driver.follow(partial(self._session.stream, prompt), self._steps.take)
+        except TurnFailed as error:
+            result = error.result
+        self._steps.catch_up()
+        return result
+
+    def _answer(self, result: TurnResult[Any]) -> bool:
+        """Ask the questions that came with a result, and say whether there were any."""
+        for question in result.questions:
+            self.stored.refresh()
+            if question in self.stored.machine.questions:
+                self._driver.call(self._session.answer, question.id, ask(question))
+        return bool(result.questions)
+
+    def _conclude(self, result: TurnResult[Any]) -> int:
+        self.stored.refresh()
+        questions = self.stored.machine.questions
+        status = TurnStatus.WAITING if questions else result.status
+        if status is not TurnStatus.COMPLETED:
+            reason = f": {indent(result.reason)}" if result.reason else ""
+            say(label("turn"), _display.status(status), reason, stderr=True)
+        if self._store_name is not None:
+            for question in questions:
+                hint = _display.how_to_answer(question, self.stored.id, self._store_name)
+                say(label(""), (hint, "dim"), stderr=True)
+        return _CODES.get(status, _exits.FOUND)
+
+
+class _Steps:
+    """Prints each step once and in order. Those between two streams come from the store."""
+
+    def __init__(self, stored: StoredSession, printer: Printer) -> None:
+        self._stored = stored
+        self._printer = printer
+        self._next = next(stored.rows(stored.head)).steps
+        self._is_level = False  # with the stream that is being read
+        self._lock = threading.Lock()  # after Ctrl-C, an async driver's reader may still be going
+
+    def take(self, step: Step) -> None:
+        with self._lock:
+            if step.index is not None:
+                if step.index > self._next:
+                    self._print(islice(self._stored.steps(self._next), step.index - self._next))
+                self._print([step])
+                self._is_level = True
+                return
+            if not self._is_level:
+                missed = list(self._stored.steps(self._next))
+                if any(isinstance(each.item, AssistantMessage) for each in missed):
+                    return  # this may be a piece of that reply, which will be printed whole
+                self._print(missed)
+                self._is_level = True
+            self._printer(step)
+
+    def catch_up(self) -> None:
+        with self._lock:
+            self._print(self._stored.steps(self._next))
+            self._printer.end_line()
+            self._is_level = False
+
+    def _print(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if step.index is not None and step.index >= self._next:
+                self._next = step.index + 1
+                self._printer(step)

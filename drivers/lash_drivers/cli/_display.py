@@ -1,0 +1,156 @@
+"""How messages, questions, tasks and goals look in the terminal."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from datetime import datetime
+from typing import assert_never
+
+from lash_drivers.cli._terminal import Piece, console, counted, one_line, say
+from lash_py import (
+    AssistantMessage,
+    Attachment,
+    Goal,
+    Message,
+    Notice,
+    Opaque,
+    Part,
+    Question,
+    QuestionKind,
+    Task,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+
+_LABEL = 10
+_BAR = 30
+_STYLES = {
+    "green": ("completed", "complete", "idle"),
+    "cyan": ("running", "active", "working"),
+    "red": ("failed", "blocked"),
+}
+
+
+def status(word: str) -> Piece:
+    return str(word), next((style for style, words in _STYLES.items() if word in words), "yellow")
+
+
+def label(word: str, style: str = "") -> Piece:
+    return f"{word:<{_LABEL - 1}} ", f"bold {style}"
+
+
+def indent(text: str) -> str:
+    """Keep recorded lines out of the labels' column, where they could pass for messages."""
+    return text.replace("\n", "\n" + " " * _LABEL)
+
+
+def when(time: float) -> str:
+    try:
+        return datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")
+    except (OverflowError, OSError, ValueError):  # a driver of one's own can use any clock
+        return f"{time:g}"
+
+
+def tokens(usage: Usage) -> str:
+    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+
+
+def content(parts: Iterable[Part]) -> str:
+    """Give the text of some parts, with a mark for each that is not text."""
+    shown = ""
+    for part in parts:
+        match part:
+            case Text():
+                shown += part.text
+            case Attachment():
+                name = part.name or part.sha256[:12]
+                shown += f" [{name}: {part.media_type}, {counted(part.size, 'byte')}]"
+            case Opaque():
+                shown += f" [{one_line(part.data, 80)}]"
+    return shown.strip()
+
+
+def call_line(call: ToolCall, *, full: bool = False) -> list[Piece]:
+    arguments = indent(call.arguments) if full else one_line(call.arguments)
+    return [label("call", "magenta"), (one_line(call.name), "bold"), " ", arguments]
+
+
+def message_lines(message: Message, *, full: bool = False) -> list[list[Piece]]:
+    """Give a message's lines. Unless `full`, thinking, arguments and results get one line each."""
+    fit = indent if full else one_line
+    match message:
+        case UserMessage():
+            return [[label("user", "cyan"), indent(content(message.parts))]]
+        case Notice():
+            return [[label("notice", "yellow"), (fit(message.text), "dim")]]
+        case ToolResult(error=error):
+            head = label("error", "red") if error else label("result", "magenta")
+            name = one_line(message.name) + (f" ({error})" if error else "")
+            return [[head, f"{name}: ", (fit(content(message.parts)) or "(empty)", "dim")]]
+        case AssistantMessage():
+            thought = "\n".join(each.text for each in message.parts if isinstance(each, Thinking))
+            lines: list[list[Piece]] = []
+            if thought.strip():
+                lines.append([label("thinking", "dim"), (fit(thought), "dim italic")])
+            if text := content(message.parts):
+                lines.append([label("assistant", "green"), indent(text)])
+            return lines + [call_line(call, full=full) for call in message.calls]
+        case _:
+            assert_never(message)
+
+
+def say_question(question: Question, *, stderr: bool = False) -> None:
+    """Print a question with the whole of its call: nobody should approve what they cannot see."""
+    head = label("question", "yellow"), (f"{question.id} ", "bold")
+    say(*head, indent(question.text), stderr=stderr)
+    if question.call is not None:
+        say(label(""), *call_line(question.call, full=True)[1:], stderr=stderr)
+
+
+def command(name: str, *words: str, store: str) -> str:
+    """Write a command for the user to run. A server's URL may hold a password, and is left out."""
+    return shlex.join(["lash-py", name, *words, "--store", "URL" if "://" in store else store])
+
+
+def how_to_answer(question: Question, session_id: str, store: str) -> str:
+    value = "RESULT" if question.kind is QuestionKind.EXTERNAL else "yes"
+    return command("answer", session_id, question.id, value, store=store)
+
+
+def task_line(task: Task) -> list[Piece]:
+    what = task.name or task.agent_id or (task.call.name if task.call else "")
+    marks = [f"agent {task.agent_id}"] if task.agent_id and task.name else []
+    marks += [mark for mark in ("daemon", "outside") if getattr(task, mark)]
+    if task.ended_at is not None:
+        marks.append(f"{task.ended_at - task.created_at:.1f} s")
+    outcome = task.error or (task.progress if task.result is None else str(task.result))
+    return [
+        (task.id, "bold"),
+        f" {one_line(what, 60)} " if what else " ",
+        status(task.status),
+        (f" ({one_line(', '.join(marks))})" if marks else "", "dim"),
+        f": {one_line(outcome, 80)}" if outcome else "",
+    ]
+
+
+def say_goal(goal: Goal) -> None:
+    say(label("goal"), indent(goal.objective))
+    reason = f": {indent(goal.reason)}" if goal.reason else ""
+    say(label(""), status(goal.status), reason, (f" ({goal.time_used_seconds:,.0f} s)", "dim"))
+    if not goal.token_budget:
+        say(label("budget"), f"{counted(goal.tokens_used, 'token')} used, no limit")
+        return
+    share = goal.tokens_used / goal.token_budget
+    filled = min(_BAR, int(share * _BAR))
+    used, left = "█░" if console().encoding.startswith("utf") else "#-"
+    say(
+        label("budget"),
+        (used * filled, "red" if share >= 1 else "yellow" if share >= 0.8 else "green"),
+        (left * (_BAR - filled), "dim"),
+        f" {goal.tokens_used:,} of {counted(goal.token_budget, 'token')} ({share:.0%})",
+    )

@@ -1,0 +1,197 @@
+"""Playing a conversation through a real driver and store, with its own replies and results."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+from attrs import Factory, define, frozen
+
+from lash_drivers import Agent
+from lash_drivers.cli import _stored
+from lash_drivers.cli._drivers import Driver
+from lash_drivers.cli._script import Exchange, Input, Script, essence, obstacle
+from lash_drivers.models import ModelContext
+from lash_drivers.stores import Store
+from lash_drivers.tools import ToolContract, ToolManifest, ToolProvider
+from lash_py import (
+    AssistantMessage,
+    Limits,
+    Message,
+    ModelError,
+    ModelErrorKind,
+    ModelRequest,
+    Notice,
+    SessionExists,
+    ToolError,
+    ToolResult,
+    TurnFailed,
+    UserMessage,
+)
+from lash_py.wire.transcripts import Conversation
+
+_SHOWN = 400
+_ANY_OBJECT = ToolContract({"type": "object"})
+
+
+@frozen
+class Difference:
+    """The first place in a conversation at which the session was not as it says."""
+
+    position: str
+    what: str
+    expected: Any = None
+    actual: Any = None
+
+    def __str__(self) -> str:
+        if self.expected is None and self.actual is None:
+            return f"{self.position}: {self.what}"
+        texts = [repr(self.expected), repr(self.actual)]
+        same = next((i for i, (a, b) in enumerate(zip_longest(*texts)) if a != b), 0)
+        start = max(0, same - _SHOWN // 2)
+        expected, actual = ("..." * bool(start) + text[start : start + _SHOWN] for text in texts)
+        return f"{self.position}: {self.what}\n  expected: {expected}\n  actual:   {actual}"
+
+
+@define
+class Played:
+    """What came of a conversation. `counts` has the prompts, replies and tool calls."""
+
+    session_id: str | None = None
+    difference: Difference | None = None
+    counts: Counter[str] = Factory(Counter)
+
+
+def play(
+    conversation: Conversation, driver: Driver, store: Store, name: str, tick: Callable[[], None]
+) -> Played:
+    """Play a conversation in a new session, whose id is `name` unless that is taken."""
+    if problem := obstacle(conversation):
+        return Played(difference=Difference(problem.position, problem.text))
+    script = Script(conversation)
+    stage = _Stage(script, conversation)
+    with driver.runtime(stage.agent, store) as runtime:
+        create = partial(runtime.session, history=script.seed, blobs=conversation.blobs)
+        session = _new_session(partial(driver.call, create), store, name)
+        stage.steer = lambda given: _send(driver, session, given)
+        for opener in script.openers:
+            try:
+                if isinstance(opener, Notice):
+                    driver.call(session.trigger, opener.text)
+                    driver.call(session.wait_idle)
+                else:
+                    driver.call(session.run, opener.content)
+            except TurnFailed as error:
+                stage.differ(f"the turn failed: {error}")
+            stage.counts["prompts"] += isinstance(opener, UserMessage)
+            if stage.difference is not None:
+                break
+            tick()
+    stage.finish(_stored.read_machine(store, session.id)[1].messages)
+    return Played(session.id, stage.difference, stage.counts)
+
+
+def _new_session(create: Callable[[str], Any], store: Store, name: str) -> Any:
+    session_id, number = name, 1
+    while True:
+        with suppress(SessionExists):  # another replay may take the id at the same moment
+            if store.info(session_id) is None:
+                return create(session_id)
+        number += 1
+        session_id = f"{name}.{number}"
+
+
+def _send(driver: Driver, session: Any, given: Input) -> None:
+    if isinstance(given, Notice):
+        driver.call(session.trigger, given.text)
+    else:
+        driver.call(session.send, given.content, steer=True)
+
+
+class _Stage(ToolProvider):
+    """The model and the tools of one conversation, which check all that they are asked."""
+
+    name = "transcript"
+
+    def __init__(self, script: Script, conversation: Conversation) -> None:
+        self.difference: Difference | None = None
+        self.steer: Callable[[Input], None]
+        replies = [each for each in script.seed if isinstance(each, AssistantMessage)]
+        calls = sum(len(each.calls) for each in replies)
+        self.counts = Counter(replies=len(replies), tool_calls=calls)
+        self._expected = script.expected
+        self._instructions = conversation.instructions
+        self._exchanges = deque(script.exchanges)
+        self._seen: list[Message] = []
+        self._current = Exchange(0, None)
+        described = {tool.name: tool.description for tool in conversation.tools}
+        names = sorted({call.name for each in script.exchanges for call, _ in each.results})
+        self._manifests = [ToolManifest(name, described.get(name, "")) for name in names]
+        limits = Limits(
+            max_model_calls=None, max_auto_turns=sys.maxsize, max_result_bytes=sys.maxsize
+        )
+        self.agent = Agent(self, instructions=self._instructions, tools=[self], limits=limits)
+
+    def reply(self, request: ModelRequest, context: ModelContext) -> AssistantMessage | ModelError:
+        exchange = self._exchanges.popleft() if self._exchanges else None
+        if exchange is None:
+            self.differ("the model is called once more than the transcript allows")
+        elif request.instructions != self._instructions:
+            self.differ("the instructions differ", self._instructions, request.instructions)
+        else:
+            self._compare(request.messages, exchange.length, "the request")
+        if exchange is None or self.difference is not None:
+            return ModelError(ModelErrorKind.INVALID_REQUEST, "the replay has diverged")
+        self._current = exchange
+        self.counts["replies"] += exchange.reply is not None
+        self.counts["tool_calls"] += len(exchange.results)
+        self.counts["prompts"] += sum(isinstance(each, UserMessage) for each in exchange.steering)
+        return exchange.reply or AssistantMessage(())
+
+    def manifests(self) -> Sequence[ToolManifest]:
+        return self._manifests
+
+    def contract(self, name: str) -> ToolContract:
+        return _ANY_OBJECT
+
+    def execute(self, name: str, arguments: dict[str, Any], context: Any) -> Any:
+        exchange = self._current
+        calls = context.messages()[exchange.length].calls
+        index = [call.id for call in calls].index(context.call_id)
+        if index == 0:  # what the user said meanwhile has to be in before the last result is
+            for given in exchange.steering:
+                self.steer(given)
+        result = exchange.results[index][1].message
+        assert isinstance(result, ToolResult)
+        if result.error is not None:
+            raise ToolError(result.text)
+        return result.content
+
+    def finish(self, stored: Sequence[Message]) -> None:
+        """Check what was read back from the store."""
+        self._seen = []
+        self._compare(stored, len(self._expected), "the stored session")
+
+    def differ(self, what: str, expected: Any = None, actual: Any = None) -> None:
+        if self.difference is None:
+            at = min(len(self._seen), len(self._expected) - 1)
+            position = self._expected[at].position if self._expected else "messages"
+            self.difference = Difference(position, what, expected, actual)
+
+    def _compare(self, given: Sequence[Message], length: int, where: str) -> None:
+        messages, seen = list(given), self._seen
+        if messages[: len(seen)] != seen:  # quick, as they are the same objects
+            seen.clear()
+        for index in range(len(seen), max(length, len(messages))):
+            expected = self._expected[index] if index < length else None
+            actual = messages[index] if index < len(messages) else None
+            if expected is None or actual is None or not expected.matches(actual):
+                shown = expected and essence(expected.message), actual and essence(actual)
+                self.differ(f"message {index + 1} of {where} differs", *shown)
+                return
+            seen.append(actual)
