@@ -8,6 +8,7 @@ from lash_drivers._context import AsyncToolContext, ToolContext
 from lash_drivers._errors import RuntimeClosed, WouldDeadlock
 from lash_drivers._handles import AsyncChildRun, AsyncOutsideTask, ChildRun, OutsideTask
 from lash_drivers._hooks import Hooks
+from lash_drivers._own_loop import Performer
 from lash_drivers._stored_machine import StoredMachine
 from lash_drivers._stored_session import StoredSession
 from lash_drivers.models import Model
@@ -36,6 +37,7 @@ __all__ = [
     "MemoryStore",
     "Model",
     "OutsideTask",
+    "Performer",
     "RuntimeClosed",
     "SessionBusy",
     "SqliteStore",

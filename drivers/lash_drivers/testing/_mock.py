@@ -1,0 +1,136 @@
+"""Contexts for calling a tool directly in a unit test, with no runtime."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic
+
+from attrs import evolve
+
+from lash_drivers._agent import Agent
+from lash_drivers._context import AsyncToolContext, DepsT, ToolContext
+from lash_drivers._core.scope import Scope
+from lash_drivers._core.threads import BlockingIo
+from lash_drivers._own_loop import Performable, Performer, running_loop
+from lash_drivers.testing._models import ScriptedModel
+from lash_py import (
+    AssistantMessage,
+    Machine,
+    Message,
+    Policy,
+    Progress,
+    ToolCall,
+    ToolSpec,
+    Writes,
+    effects,
+    events,
+)
+
+
+class _Bench:
+    """A real machine in the middle of one call. Other work runs only when that call waits."""
+
+    def __init__(
+        self,
+        agent: Agent[Any],
+        tool: str,
+        session_id: str,
+        history: Iterable[Message],
+        inputs: Mapping[str, Any] | None,
+        state: Mapping[str, Any],
+        **given: Any,
+    ) -> None:
+        plain = agent.replace(hooks=(), policy=Policy(), deep=False)
+        tools = [each for each in plain.spec.tools if each.name != tool]
+        spec = evolve(plain.spec, tools=[*tools, ToolSpec(tool)])
+        self.machine = Machine(spec, session_id=session_id, history=history)
+        self.performer = Performer(plain, self.machine, send=self.send, **given)
+        self.progress: list[Progress] = []
+        self._todo: deque[Performable] = deque()
+
+        # A first call only writes the state that the call under test then finds.
+        reply = AssistantMessage([ToolCall(tool, "{}")])
+        effect = self._last(events.Prompted("Call the tool.", inputs=inputs))
+        if state:
+            first = self._last(events.ModelReplied(effect.id, reply))
+            effect = self._last(events.ToolFinished(first.id, "", writes=Writes(state)))
+        self.effect = self._last(events.ModelReplied(effect.id, reply))
+
+    def _last(self, event: events.Event) -> Any:
+        return self.machine.handle(event, 0.0)[-1]
+
+    def send(self, event: events.Event) -> None:
+        for effect in self.machine.handle(event, 0.0):
+            self.performer.notice(effect)
+            if isinstance(effect, Performable):
+                self._todo.append(effect)
+            elif isinstance(effect, effects.Publish) and isinstance(effect.item, Progress):
+                self.progress.append(effect.item)
+        while self._todo and self.performer._shared.tickets and not self._is_transient(event):
+            self.send(self.performer.perform(self._todo.popleft()))
+
+    @staticmethod
+    def _is_transient(event: events.Event) -> bool:
+        return isinstance(event, events.ModelStreamed | events.ToolProgressed)
+
+
+class _Mock(Generic[DepsT]):
+    _scope: Scope
+
+    def __init__(
+        self,
+        *,
+        deps: DepsT | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        state: Mapping[str, Any] | None = None,
+        history: Iterable[Message] = (),
+        completions: Iterable[str] = (),
+        agent: Agent[Any] | None = None,
+        session_id: str = "mock",
+        tool: str = "tool",
+        attempt: int = 1,
+        max_attempts: int = 1,
+    ) -> None:
+        agent = agent or Agent(ScriptedModel(completions=completions, strict=True))
+        bench = self._bench = _Bench(
+            agent, tool, session_id, history, inputs, state or {}, deps=deps, metadata=metadata
+        )
+        effect = evolve(bench.effect, attempt=attempt, max_attempts=max(attempt, max_attempts))
+        job = bench.performer._shared.job_for(effect, bench.performer._threads)
+        super().__init__(Scope(job, effect.call), self._new_io())  # type: ignore[call-arg]
+
+    def _new_io(self) -> Any:
+        return BlockingIo()
+
+    @property
+    def progress_reports(self) -> list[Progress]:
+        """What the tool has given to `progress`."""
+        return list(self._bench.progress)
+
+    @property
+    def output(self) -> Any:
+        """What the tool has given to `finish`, as JSON; otherwise None."""
+        return self._scope.output.value if self._scope.output else None
+
+    def cancel(self) -> None:
+        """Cancel the call, as the host could."""
+        self._scope.job.stop.set()
+
+
+class MockContext(_Mock[DepsT], ToolContext[DepsT]):
+    """A `ToolContext` to pass to a tool yourself. Afterwards, read `state`, `tasks` and the rest.
+
+        ctx = MockContext(state={"cart": []}, completions=["a summary"])
+
+    `completions` answer `ctx.complete`. Give an `agent` instead for its model, catalog and
+    sub-agents. A spawned function or child run does its work when the tool waits for it.
+    """
+
+
+class AsyncMockContext(_Mock[DepsT], AsyncToolContext[DepsT]):
+    """A `MockContext` for an async tool. Make it inside the running event loop."""
+
+    def _new_io(self) -> Any:
+        return running_loop()
