@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: test test-services lint format
+.PHONY: test test-services lint format coverage faults soak
 
 $(VENV)/.installed: pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
@@ -14,6 +14,16 @@ test: $(VENV)/.installed
 
 test-services: $(VENV)/.installed
 	$(BIN)/pytest -q -m services
+
+coverage: $(VENV)/.installed
+	$(BIN)/coverage run --branch --source=lash_py/machine -m pytest -q tests/machine tests/testing/test_properties.py
+	$(BIN)/coverage report --show-missing --skip-covered --precision=1 --fail-under=98
+
+faults: $(VENV)/.installed
+	$(BIN)/python -m tests.faults.plant
+
+soak: $(VENV)/.installed
+	$(BIN)/python -m tests.soak.events
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check
