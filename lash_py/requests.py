@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from attrs import field, frozen
+from attrs.validators import deep_iterable
 
-from lash_py._fields import maybe_text, tagged
+from lash_py._fields import is_a, maybe_text, tagged
 from lash_py._history import History, to_history
 from lash_py._messages import Content, to_content
 from lash_py._spec import ToolSpec, to_tools
@@ -54,7 +55,9 @@ class OfferTools:
     A tool that is withdrawn is `off`. One that is shelved is off offer too, but `searchable`.
     """
 
-    offer: tuple[ToolSpec, ...] = field(default=(), converter=to_tools)
+    offer: tuple[ToolSpec, ...] = field(
+        default=(), converter=to_tools, validator=deep_iterable(is_a(ToolSpec))
+    )
     withdraw: tuple[str, ...] = field(default=(), converter=_names)
     shelve: tuple[str, ...] = field(default=(), converter=_names)
     restore: tuple[str, ...] = field(default=(), converter=_names)
@@ -130,7 +133,7 @@ class HandOff:
     prompt: Content = field(converter=to_content)
     agent_id: str | None = field(default=None, converter=maybe_text, kw_only=True)
     keep: tuple[str, ...] = field(default=(), converter=_names, kw_only=True)
-    writes: Writes | None = field(default=None, kw_only=True)
+    writes: Writes | None = field(default=None, validator=is_a(Writes | None), kw_only=True)
 
 
 Request: TypeAlias = (

@@ -45,7 +45,7 @@ _HANDLERS: dict[type, tuple[Handler | None, Handler]] = {
     events.TurnCancelled: (None, inputs.on_turn_cancelled),
     events.TaskCancelled: (inputs.check_task, inputs.on_task_cancelled),
     events.Configured: (None, inputs.on_configured),
-    events.Recovered: (None, recovery.on_recovered),
+    events.Recovered: (recovery.check_recovered, recovery.on_recovered),
     events.CompactionRequested: (None, inputs.on_compaction_requested),
     events.GoalSet: (inputs.check_goal_set, inputs.on_goal_set),
     events.GoalEdited: (inputs.check_goal_edited, inputs.on_goal_edited),

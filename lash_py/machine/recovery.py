@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from attrs import evolve
 
+from lash_py._errors import ProtocolError
 from lash_py._messages import ErrorKind
 from lash_py._reconcile import LOST, reconcile
 from lash_py._session import Task, TaskStatus
@@ -26,6 +29,15 @@ from lash_py.machine import (
 from lash_py.machine.records import Holder, Run, Work
 from lash_py.machine.state import State
 from lash_py.machine.transitions import CallStatus
+
+_RUN_ID = re.compile(r"(r[0-9]+)?")
+
+
+def check_recovered(s: State, event: Recovered) -> None:
+    for task in event.live:
+        # A task's parent is named by id, so one with a run's id could be its own ancestor.
+        if _RUN_ID.fullmatch(task.id):
+            raise ProtocolError(f"{task.id!r} cannot be a task's id: it is empty, or a run's")
 
 
 def on_recovered(s: State, event: Recovered) -> None:
@@ -149,7 +161,7 @@ def _add_stranger(s: State, task: Task) -> None:
     above = s.tasks.get(task.parent)
     owner = s.root_id if above is None else above.id if s.run_at(above.id) else above.owner
     parent = s.root_id if above is None else above.id
-    running = evolve(task, status=TaskStatus.RUNNING, result=None, error=None)
+    running = evolve(task, status=TaskStatus.RUNNING, result=None, error=None, ended_at=None)
     tasks.add(s, evolve(running, parent=parent, owner=owner, outside=True, run_id=None))
 
 

@@ -155,7 +155,7 @@ class _Reader:
     def _follow_root(self, effect: effects.Effect) -> None:
         """A successor that is no task's run takes the root's place."""
         s = self.s
-        source = effect.request if isinstance(effect, effects.CallModel) else effect
+        source: object = effect.request if isinstance(effect, effects.CallModel) else effect
         source = effect.task if isinstance(effect, effects.UpdateTask) else source
         run_id, agent_id = getattr(source, "run_id", None) or "", getattr(source, "agent_id", "")
         if not (agent_id and run_id.startswith("r") and _count(run_id) > s.run_count):
