@@ -150,6 +150,7 @@ def _what_to_ask(dice: Dice, tasks: Sequence[Task], agents: Sequence[str]) -> re
         (some_run / 2, requests.CloseRun(run)),
         (0.7, requests.OfferTools(offer=[evolve(dice.pick(values.TOOLS), name="late")])),
         (0.5, requests.OfferTools(withdraw=[dice.pick(["late", "read", "pay", "finish"])])),
+        (0.2, requests.OfferTools(shelve=["late", "write"])),
         (0.3, requests.OfferTools(restore=["late", "read", "pay"])),
         (0.4, requests.Cancel()),
         (1, requests.HandOff("carry on", agent_id=heir, keep=keep, writes=_some_writes(dice))),
@@ -256,6 +257,7 @@ def a_wrong_event(dice: Dice, machine: Machine) -> events.Event:
         events.GoalSet("work", token_budget=0),
         events.GoalEdited(expected_goal_id="no such goal"),
         events.Salvaged(1),
+        events.Recovered((Task("r1"),)),
     ]
     pointed: list[events.Event] = []
     for each in awaited(machine):

@@ -83,6 +83,20 @@ def a_spec(dice: Dice, name: str = "agent", below: Sequence[str] = ("helper", "l
     )
 
 
+def a_busy_spec(dice: Dice, names: Sequence[str] = ("agent", "helper", "leaf")) -> AgentSpec:
+    """Make agents that have little to do but start tasks and hand off, so that trees grow deep."""
+    return AgentSpec(
+        name=names[0],
+        tools=[TOOLS[0], *dice.some(TOOLS[5:], 0.3)],
+        subagents=[a_busy_spec(dice, names[1:])] if names[1:] else [],
+        limits=Limits(max_auto_turns=8, max_tasks=dice.pick([1000, 1000, 5])),
+        goals=dice.chance(0.5),
+        hand_off=dice.chance(0.7),
+        recovery=dice.pick([Recovery.ASK, Recovery.ASK, Recovery.RESUME]),
+        late_tools=dice.chance(0.2),
+    )
+
+
 def some_limits(dice: Dice) -> Limits:
     return Limits(
         max_model_calls=dice.pick([100, 100, 100, 5, 2, 1]),
@@ -136,11 +150,11 @@ def a_reply(dice: Dice, request: ModelRequest, tasks: Sequence[Task] = ()) -> As
 
 def a_call(dice: Dice, tools: Sequence[ToolSpec], tasks: Sequence[Task]) -> ToolCall:
     provider_id = dice.pick(["", "p1", "p1", "p2"])
-    if not tools or dice.chance(0.07):
-        name = dice.pick(["late", "late", "late", "", *sorted(BUILTIN_TOOLS)])
+    if not tools or dice.chance(0.1):
+        name = dice.pick(["", *sorted(BUILTIN_TOOLS)]) if dice.chance(0.4) else "late"
         return ToolCall(name, dumps_text(_builtin_arguments(dice, name, tasks, ())), provider_id)
     # Delegation is what builds deep trees, and most built-in tools do nothing without a task.
-    weights = {"agent_run": 5, "continue_as": 0.6, "update_goal": 1.5}
+    weights = {"agent_run": 5, "continue_as": 1.2 if tasks else 0.3, "update_goal": 1.5}
     for name in ("list_tasks", "wait_task", "cancel_task", "agent_stop", "agent_output"):
         weights[name] = 1.3 if tasks else 0.1
     tool = dice.weighted(*[(weights.get(each.name, 1), each) for each in tools])

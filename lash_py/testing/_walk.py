@@ -23,12 +23,14 @@ class Walker(Trial):
 
     def __init__(self, dice: Dice, spec: AgentSpec | None, *, watch: Watch | None = None) -> None:
         self._spec_is_free = spec is None
-        machine = Machine(spec or values.a_spec(dice), session_id="s", nonce=dice.pick(["", "n"]))
+        spec = spec or (values.a_busy_spec(dice) if dice.chance(0.3) else values.a_spec(dice))
+        machine = Machine(spec, session_id="s", nonce=dice.pick(["", "n"]))
         super().__init__(machine, watch=watch)
         # Each session leans on some kinds of step and leaves others out, which goes deeper than
         # an even mix: there, the next cancel or crash always comes too soon.
         self._leanings = {step: dice.pick([1, 1, 0, 0, 3]) for step in _WEIGHTS}
         self._leanings[Walker.respond] = 1
+        self._haste = dice.pick([4, 4, 1, 20])
 
     def step(self, dice: Dice) -> None:
         if self.machine.is_at_rest and not self.machine.questions and not dice.chance(0.3):
@@ -51,9 +53,9 @@ class Walker(Trial):
         waiting = moves.awaited(self.machine)
         if not waiting:
             return self.prompt(dice)
-        # Tasks and questions take longer than calls, so that they are open while much happens.
+        # Tasks and questions mostly take longer than calls, and stay open while much happens.
         slow = effects.StartTimer | effects.SpawnTask | Question
-        odds = [(1 if isinstance(each, slow) else 4, each) for each in waiting]
+        odds = [(1 if isinstance(each, slow) else self._haste, each) for each in waiting]
         return self.answer(dice, dice.weighted(*odds))
 
     def prompt(self, dice: Dice) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from typing import Any
 
 from attrs import define
@@ -28,6 +29,7 @@ class _Seen:
     refused: bool = False
     started: bool = False
     may_repeat: bool = False
+    one_spec: bool = True  # the tools have not changed since it was made
 
 
 def _listed(policy: Policy, name: str) -> str | None:
@@ -43,7 +45,7 @@ class CallWatcher(Watcher):
         self.remembered = {(agent, n) for agent, names in start.allowed.items() for n in names}
         # What became of the calls that were open at the start was not seen, so they are trusted.
         self.calls = {
-            call_id: _Seen(checked=True, approved=True, may_repeat=True)
+            call_id: _Seen(checked=True, approved=True, may_repeat=True, one_spec=False)
             for run in ledger.runs.values()
             for call_id in run.calls
         }
@@ -73,6 +75,11 @@ class CallWatcher(Watcher):
                     self.remembered.add((agent_id, asked.call.name))
         elif isinstance(event, events.Requested):
             self.changed.update(tool.name for tool in getattr(event.request, "offer", ()))
+            self.changed.update(getattr(event.request, "withdraw", ()))
+            self.changed.update(getattr(event.request, "shelve", ()))
+        elif isinstance(event, events.Configured):
+            for seen in self.calls.values():
+                seen.one_spec = False
 
     def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
         if type(effect) is effects.CallTool:
@@ -109,6 +116,14 @@ class CallWatcher(Watcher):
         safe = not seen.started or seen.may_repeat
         require(safe, "run once", "{} ran again, and {} is not repeatable", call.id, name)
         seen.started, seen.may_repeat = True, tool is None or tool.repeatable
+        self._keep_order(run, call)
+
+    def _keep_order(self, run: SeenRun, call: ToolCall) -> None:
+        earlier = list(takewhile(lambda each: each.id != call.id, run.calls.values()))
+        if earlier and self.calls[call.id].one_spec:
+            tools = [self._tool(run, each.name) for each in (*earlier, call)]
+            serial = any(tool and tool.serial for tool in tools)
+            require(not serial, "serial order", "{} did not wait for {}", call.id, earlier[0].id)
 
     def _take_slot(self, effect: effects.CallTool) -> None:
         beside = [

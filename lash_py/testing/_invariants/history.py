@@ -19,6 +19,7 @@ from lash_py._messages import (
     UserMessage,
 )
 from lash_py._model import ModelRequest, Purpose, ToolChoice
+from lash_py._session import TurnStatus
 from lash_py._spec import Gate
 from lash_py._verdicts import Allow
 from lash_py.machine.state import State
@@ -116,6 +117,7 @@ class InputWatcher(Watcher):
         self.cleared: Counter[Message] = Counter(i.message for i in waiting if i.screened)
         self.owed: Counter[Message] = Counter()
         self.triggers: Counter[Message] = Counter()
+        self.sent: Counter[Message] = Counter()
         self.by_key: dict[str, Message] = {}
         self.root_id = ledger.root.id
         self.hand_offs = 0  # each brings a prompt that the host did not send
@@ -127,6 +129,7 @@ class InputWatcher(Watcher):
             prompt: Message = UserMessage(event.content)
             if event.key is not None:
                 self.by_key[event.key] = prompt
+            self.sent[prompt] += 1
             root = ledger.agents.get(ledger.root.agent_id)
             if root is None or Gate.PROMPT not in root.gates:
                 self.cleared[prompt] += 1
@@ -160,7 +163,11 @@ class InputWatcher(Watcher):
                 self.hand_offs -= 1
 
     def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
-        if self.triggers and type(effect) is effects.CallModel:
+        if type(effect) is effects.Return and effect.result.status is TurnStatus.COMPLETED:
+            prompts = [self.by_key[key] for key in effect.keys if key in self.by_key]
+            early = [each for each in prompts if each in self.owed and self.sent[each] == 1]
+            require(not early, "one return", "{} got the result of another turn", early)
+        elif self.triggers and type(effect) is effects.CallModel:
             request = effect.request
             missed = request.purpose is Purpose.TURN and request.run_id == self.ledger.root.id
             require(not missed, NO_LOSS, "the model was not told {}", list(self.triggers))

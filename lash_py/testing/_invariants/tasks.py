@@ -103,7 +103,8 @@ class NewsWatcher(Watcher):
         if type(effect) is effects.UpdateTask:
             task = effect.task
             gave = isinstance(event, events.TaskFinished | events.TaskFailed)
-            if gave and task.id == getattr(event, "task_id", "") and task.ended_at is not None:
+            ends = task.id in self.ledger.running and task.status is not TaskStatus.RUNNING
+            if gave and ends and task.id == getattr(event, "task_id", ""):
                 self.due.setdefault(self.ledger.owner_of(task).id, []).append(task.id)
         elif type(effect) is effects.Respond and not isinstance(effect.value, str | int | None):
             for due in self.due.values():  # a tool may have waited for any of them

@@ -1,0 +1,126 @@
+"""The machine is deterministic, and its cost follows neither depth nor the session's length."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from lash_py import (
+    AgentSpec,
+    AssistantMessage,
+    Compaction,
+    Limits,
+    Machine,
+    TaskStatus,
+    ToolSpec,
+    Usage,
+    effects,
+    events,
+    requests,
+)
+from lash_py.journal import Journal
+from lash_py.testing import _moves as moves
+from lash_py.testing._dice import Dice
+from tests.support.by_hand import ByHand, call
+
+TOOLS = [ToolSpec("add"), ToolSpec("build", background=True)]
+
+
+def test_recordings_are_the_same_under_any_hash_seed():
+    script = (
+        "import hashlib; from lash_py.testing import random_walk; "
+        "text = ''.join(random_walk(seed).dumps() for seed in range(6)); "
+        "print(hashlib.sha256(text.encode()).hexdigest())"
+    )
+    digests = {
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in ("0", "1", "4242")
+    }
+    assert len(digests) == 1
+
+
+def test_a_chain_of_a_thousand_tasks_restores_and_cancels():
+    s = ByHand(AgentSpec(tools=TOOLS))
+    s.prompt()
+    s.reply(call("build"))
+    for number in range(1, 1000):
+        s.ask(f"t{number}", requests.Spawn())
+    assert Machine.restore(s.machine.snapshot()).task("t1000").parent == "t999"
+    s.reply(call("cancel_task", target={"relation": "child", "name": "t1"}))
+    assert '"cancelled_count":1000' in s.machine.messages[-1].text
+    assert {task.status for task in s.machine.tasks} == {TaskStatus.CANCELLED}
+
+
+@pytest.mark.parametrize("ending", ["cancel", "answer"])
+def test_a_chain_of_delegations_deeper_than_the_stack_unwinds(ending):
+    depth = sys.getrecursionlimit() // 2
+    machine = Machine(AgentSpec(tools=TOOLS, limits=Limits(max_depth=depth)), session_id="s")
+    caused = machine.handle(events.Prompted("go"), 0)
+    for _ in range(depth):
+        reply = events.ModelReplied(caused[-1].id, AssistantMessage([call("add")]))
+        asker = machine.handle(reply, 0)[-1].id
+        caused = machine.handle(events.Requested(asker, requests.StartRun("agent", "deeper")), 0)
+    assert len(machine.tasks) == depth
+    if ending == "cancel":
+        machine.handle(events.TurnCancelled(), 0)
+    while pending := machine.pending:
+        machine.handle(moves.an_answer(Dice(), machine, pending[-1]), 0)
+    assert machine.is_idle
+
+
+def test_a_turn_runs_as_many_lines_late_in_a_session_as_early():
+    """Counts lines, not time, in a turn with a goal, a task, a sub-agent and checkpoints."""
+    spec = AgentSpec(
+        tools=TOOLS,
+        subagents=[AgentSpec(name="helper")],
+        goals=True,
+        compaction=Compaction(threshold=10**9),
+    )
+    journal = Journal(Machine(spec, session_id="s"))
+    delegate = call("agent_run", agent_id="helper", prompt="help")
+    calls = [call("add"), call("build"), call("list_tasks"), call("get_goal"), delegate]
+    written = []
+
+    def send(event):
+        caused, rows = journal.append(event, 0)
+        written.extend(len(row.entry) + len(row.records) for row in rows)
+        written.append(len(journal.checkpoint()) if journal.checkpoint_due else 0)
+        return caused
+
+    def turn(number):
+        written.clear()
+        send(events.Prompted("go", key=f"k{number}"))
+        while pending := journal.machine.pending:
+            match pending[-1]:
+                case effects.CallModel(id=id, request=request):
+                    first = request.run_id == "r1" and request.messages[-1].text == "go"
+                    parts = calls if first else "done"
+                    send(events.ModelReplied(id, AssistantMessage(parts, Usage(1, 1))))
+                case effects.CallTool(id=id):
+                    send(events.ToolFinished(id, "ok"))
+                case effects.SpawnTask(task=task):
+                    send(events.TaskFinished(task.id))
+
+    def cost(number):
+        lines = 0
+
+        def count(frame, event, _):
+            nonlocal lines
+            lines += 1
+            return count
+
+        before = sys.gettrace()
+        sys.settrace(count)
+        try:
+            turn(number)
+        finally:
+            sys.settrace(before)
+        return lines, sum(written)
+
+    costs = [cost(n) if n in (150, 450) else turn(n) for n in range(451)]
+    (early_lines, early_bytes), (late_lines, late_bytes) = costs[150], costs[450]
+    assert late_lines <= early_lines * 1.01
+    assert late_bytes <= early_bytes * 1.05  # ids grow by a digit

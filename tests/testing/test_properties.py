@@ -1,0 +1,68 @@
+"""The machine keeps its invariants under generated sessions. Planted faults are judged by these."""
+
+import itertools
+
+import pytest
+from attrs import evolve
+from hypothesis import settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from lash_py import GoalStatus, Limits, Machine, Recording, effects, events, replay
+from lash_py.testing import SessionStateMachine, check_recording, random_walk
+from lash_py.testing import _moves as moves
+from lash_py.testing._dice import Dice
+from lash_py.testing._trial import Trial
+from lash_py.testing._values import a_spec
+
+WALKS = 100
+
+
+@pytest.mark.parametrize("first", range(0, WALKS, 20))
+def test_random_walks_keep_the_invariants(first):
+    for seed in range(first, first + 20):
+        assert random_walk(seed).entries
+
+
+def test_the_state_machine_keeps_the_invariants():
+    class Any(SessionStateMachine):
+        pass
+
+    quick = settings(
+        Any.TestCase.settings, max_examples=25, stateful_step_count=30, derandomize=True
+    )
+    run_state_machine_as_test(Any, settings=quick)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1010))
+def test_a_recording_survives_text_replays_and_checks_from_any_point(seed):
+    recording = random_walk(seed, steps=60)
+    assert Recording.loads(recording.dumps()) == recording
+    assert replay(recording).divergence is None
+    machine = Machine.restore(recording.start)
+    for done, entry in enumerate(recording.entries, 1):
+        machine.handle(entry.event, entry.time)
+        if done % 9 == 0:
+            check_recording(Recording(machine.snapshot(), recording.entries[done:]))
+
+
+def tightly_bounded(spec):
+    limits = Limits(max_model_calls=2, max_auto_turns=3, max_depth=1, max_tasks=3, model_retry=2)
+    subagents = [tightly_bounded(each) for each in spec.subagents]
+    return evolve(spec, limits=limits, goals=True, subagents=subagents)
+
+
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_a_goal_comes_to_rest_whatever_the_model_keeps_doing(first):
+    for seed in range(first, first + 20):
+        dice = Dice.seeded(seed)
+        trial = Trial(Machine(tightly_bounded(a_spec(dice)), session_id="s"))
+        # A few replies played round and round: a model that never tires of its trick.
+        tricks = [bytes(dice.below(256) for _ in range(48)) for _ in range(1 + dice.below(3))]
+        habit = itertools.cycle(tricks)
+        trial.send(events.GoalSet("never done", token_budget=dice.pick([None, 300])))
+        while waiting := moves.awaited(trial.machine):
+            is_model = isinstance(waiting[0], effects.CallModel)
+            trial.answer(Dice(next(habit) if is_model else b""), waiting[0])
+            assert trial.count < 3000, f"seed {seed} goes on and on"
+        assert trial.machine.goal.status is not GoalStatus.ACTIVE
+        assert trial.machine.is_idle
