@@ -177,7 +177,7 @@ def main():
         path = Path(folder, "page.html")
         path.write_text(render_page(recording), encoding="utf-8")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1360, "height": 860}, color_scheme="dark")
+        page = browser.new_page(viewport={"width": 1360, "height": 900}, color_scheme="dark")
         page.goto(f"{path.as_uri()}#{asked}")
         page.screenshot(path=Path(__file__).with_suffix(".png"))
 

@@ -218,7 +218,7 @@ def test_a_result_that_was_cut_for_the_model_can_be_searched_whole(view):
 
 def test_a_session_with_no_events_has_a_page(view):
     page = view(Recorder(Machine(AgentSpec(), session_id="new")).recording())
-    for key in "jk]mexn+-0":
+    for key in "jk]mexnz+-0":
         page.keyboard.press(key)
     expect(page.locator("#position")).to_have_text("0 / 0")
     expect(page.locator("#conversation")).to_have_text("Nothing has been said.")
@@ -241,3 +241,6 @@ def test_ten_thousand_events_make_a_small_document(view):
     page.locator("#conversation").evaluate("(panel) => { panel.scrollTop = 0 }")
     expect(page.locator("#conversation")).to_contain_text("sum is 2465.")
     assert page.locator("*").count() < 3000
+    page.locator("#query").blur()
+    page.keyboard.press("z")
+    assert page.evaluate("axis.to - axis.from") == pytest.approx(12)

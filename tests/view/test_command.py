@@ -109,6 +109,14 @@ def test_a_damaged_transcript_is_shown_whole_with_warnings(capsys):
     ]
 
 
+def test_replies_on_both_sides_of_a_late_result_are_shown():
+    write([USER, ASKS, USER, ANSWER, RESULT, {**ANSWER, "content": "Again."}])
+    assert main(["view", "talk.jsonl"]) == 0
+    replies = [text for kind, text in said(page()) if kind == "assistant"]
+    assert replies == ["", "It is 5.", "Again."]
+    assert ("tool_result", "5") in said(page())
+
+
 def test_a_conversation_is_chosen_by_its_number(capsys):
     write([USER], [{"role": "user", "content": "Second"}])
     assert main(["view", "talk.jsonl"]) == 0

@@ -90,6 +90,12 @@ def test_a_crash_interrupts_what_was_running_and_a_cancel_cancels_it():
     }
 
 
+def test_a_recovery_with_nothing_pending_is_no_crash():
+    recorder = Recorder(Machine(AgentSpec(), session_id="s"))
+    recorder.handle(events.Recovered(), 0)
+    assert data_of(render_page(recorder.recording()))["marks"] == []
+
+
 def test_a_late_reply_adds_no_tokens():
     recorder = Recorder(Machine(AgentSpec(), session_id="s"))
     call = recorder.handle(events.Prompted("Hello"), 0)[-1]

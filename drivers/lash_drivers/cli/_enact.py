@@ -34,6 +34,7 @@ from lash_py import (
 from lash_py.wire.transcripts import Conversation, sendable
 
 _NO_RESULT = "The transcript has no result for this call."
+_NO_INPUT = "The transcript has another reply here, with no input before it."
 _STRAY = "A result for {id!r} that no call in the transcript waits for:\n{text}"
 _NO_LIMITS = Limits(
     max_model_calls=None,
@@ -73,6 +74,7 @@ class _Player:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._pending: deque[int] = deque()
+        self._calls: tuple[ToolCall, ...] = ()
         self._results: dict[str, ToolResult] = {}
 
     def take(self, message: Message) -> None:
@@ -80,29 +82,30 @@ class _Player:
             self._results[message.call_id] = message
         elif isinstance(message, AssistantMessage):
             self.answer_calls()
+            if not self._pending:
+                self._send(events.Triggered(_NO_INPUT))
             self._reply(message)
         else:
-            if self._pending and not self._results:
+            if self._pending and not self._calls:
                 self._reply(AssistantMessage(()))  # two inputs in a row: the first got no reply
             if isinstance(message, Notice):
                 self._send(events.Triggered(message.text))
             else:
-                self._send(events.Prompted(message.content, steer=bool(self._results)))
+                self._send(events.Prompted(message.content, steer=bool(self._calls)))
 
     def answer_calls(self) -> None:
-        for result in self._results.values():
-            effect_id = self._pending.popleft()
-            if result.error is None:
+        for call in self._calls:
+            effect_id, result = self._pending.popleft(), self._results.pop(call.id, None)
+            if result is None:
+                self._send(events.ToolFailed(effect_id, _NO_RESULT, kind=ErrorKind.INTERRUPTED))
+            elif result.error is None:
                 self._send(events.ToolFinished(effect_id, result.content))
             else:
                 self._send(events.ToolFailed(effect_id, result.text, kind=result.error))
-        self._results = {}
+        self._calls = ()
 
     def _reply(self, reply: AssistantMessage) -> None:
-        self._results = {
-            call.id: ToolResult(call.id, _NO_RESULT, error=ErrorKind.INTERRUPTED)
-            for call in reply.calls
-        }
+        self._calls = reply.calls
         parts = [sendable(part) if isinstance(part, ToolCall) else part for part in reply.parts]
         # However the reply once ended, the transcript goes on from it.
         whole = evolve(reply, parts=parts, finish=Finish.STOP)

@@ -75,6 +75,11 @@ class Spans:
             stopped = machine.task(question.run_id)
             self._on_question(question, stopped.owner if stopped else lanes.root)
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether an effect is pending."""
+        return bool(self._effects)
+
     def advance(self, entry: Entry) -> Span | None:
         """Take the next entry, and give the open span that its event belongs to, if any."""
         self._at += 1

@@ -42,7 +42,6 @@ from lash_py.jsonio import dumps_text
 _MARKS: dict[type, str] = {
     events.TurnCancelled: "cancel",
     events.TaskCancelled: "cancel",
-    events.Recovered: "crash",
     events.Salvaged: "divergence",
 }
 
@@ -124,6 +123,8 @@ class _Story:
     def add(self, entry: Entry, line: int | None) -> None:
         self._at += 1
         event = entry.event
+        # A session that is opened again at rest has lost nothing.
+        crashed = isinstance(event, events.Recovered) and self.spans.is_busy
         answered = self.spans.advance(entry)
         self.positions.append(
             {
@@ -137,7 +138,7 @@ class _Story:
                 "effects": [self._effect(effect) for effect in entry.effects],
             }
         )
-        if kind := _MARKS.get(type(event)):
+        if kind := "crash" if crashed else _MARKS.get(type(event)):
             self.marks.append({"at": self._at, "kind": kind})
         self._account(entry, answered)
 

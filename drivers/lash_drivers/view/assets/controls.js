@@ -50,6 +50,7 @@ const KEYS = {
   "=": () => timeline.zoom(2),
   "-": () => timeline.zoom(0.5),
   0: () => timeline.fit(),
+  z: () => timeline.closeIn(),
   x: () => timeline.useScale(axis.scale.timed || $("by-time").disabled ? "event" : "time"),
   t: toggleTheme,
   "?": () => ($("keys").open ? $("keys").close() : $("keys").showModal()),

@@ -70,9 +70,10 @@ const conversation = {
 
   shade(at) {
     for (const [card, node] of this.nodes) {
-      const answered = card.value.type === "tool_call" && results.get(card.value.id)?.at === at;
+      const answered = card.value.type === "tool_call" ? results.get(card.value.id)?.at : undefined;
+      node.classList.toggle("unanswered", card.at <= at && answered > at);
       node.classList.toggle("future", card.at > at);
-      node.classList.toggle("current", at > 0 && (card.at === at || answered));
+      node.classList.toggle("current", at > 0 && (card.at === at || answered === at));
     }
   },
 

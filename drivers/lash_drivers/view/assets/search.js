@@ -56,7 +56,8 @@ const search = {
     const text = this.texts[at];
     const index = text.search(sought);
     const from = Math.max(index - 30, text.lastIndexOf("\n", index) + 1);
-    const excerpt = text.slice(from, from + 200).split("\n")[0];
+    const isMidLine = from > 0 && text[from - 1] !== "\n";
+    const excerpt = (isMidLine ? "…" : "") + text.slice(from, from + 200).split("\n")[0];
     const go = () => {
       cursor.move(at);
       $("query").blur();

@@ -4,7 +4,7 @@ const EFFECTS_OF_KINDS = { model: "CallModel", tool: "CallTool", check: "Check",
 
 /** A titled list, or nothing if it is empty. */
 function section(name, values, render) {
-  return values.length > 0 && [el("h3", `${name} · ${number(values.length)}`), longList(values, render, 12)];
+  return values.length > 0 && [el("h3", `${name} · ${number(values.length)}`), longList(values, render, 8)];
 }
 
 /** A line that leads to the event that caused it. */

@@ -44,6 +44,13 @@ const timeline = {
     this.repaint();
   },
 
+  /** Show the few events on either side of the cursor. */
+  closeIn() {
+    const [from, to] = [-12, 12].map((by) => axis.scale.xs[clamp(cursor.at + by, 0, last)]);
+    axis.show(from, to - from);
+    this.repaint();
+  },
+
   pan(pixels) {
     axis.show(axis.unpixel(axis.left + pixels), axis.to - axis.from);
     this.repaint();
@@ -145,6 +152,7 @@ function startTimeline() {
     if (drag && !drag.moved) timeline.click(event);
     drag = null;
   };
+  plot.ondblclick = (event) => event.target.tagName === "CANVAS" && timeline.closeIn();
   plot.onpointerleave = () => {
     $("tip").hidden = true;
     drag = null;
