@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from lash_drivers._log import log
-from lash_drivers._stored_session import StoredSession
-from lash_drivers.stores import Commit, Lease, SessionStatus, Store
+from lash_drivers._stored_session import StoredSession, read_letter
+from lash_drivers.stores import Commit, Lease, Letter, SessionStatus, Store
 from lash_py import (
     AgentSpec,
     ConfigError,
@@ -20,11 +20,11 @@ from lash_py import (
     Question,
     SessionBusy,
     SessionExists,
+    SessionNotFound,
     StoreError,
     Task,
     effects,
     events,
-    from_data,
     journal,
     jsonio,
 )
@@ -45,13 +45,17 @@ def status_of(machine: Machine) -> SessionStatus:
 class Ledger(StoredSession):
     """A stored session that can be held and written. One thread at a time may write.
 
-    `lock` guards the machine, and is never held while a commit waits for the store.
+    `lock` guards the machine, and is not held while the writer waits for the store. Once the
+    session has been deleted, a new one of the same id is not taken for it.
     """
 
     def __init__(self, store: Store, session_id: str) -> None:
         self.store, self.id = store, session_id
         self.lock = threading.RLock()
         self.lease: Lease | None = None
+        self._is_open = False
+        self._questions: Sequence[Question] | None = None  # as the store lists them, if known
+        self._status: SessionStatus | None = None
 
     def open(self) -> Self:
         self._load()
@@ -79,19 +83,10 @@ class Ledger(StoredSession):
         return self
 
     def _adopt(self, opened: journal.Journal, metadata: dict[str, Any]) -> None:
+        if self._is_open and opened.machine.nonce != self.nonce:
+            raise SessionNotFound(f"the session {self.id!r} has been deleted; open the new one")
         super()._adopt(opened, metadata)
-        self._note_listing()
-
-    def _note_listing(self) -> None:
-        machine = self._journal.machine
-        self._questions: Sequence[Question] | None = machine.questions
-        self._status: SessionStatus | None = status_of(machine)
-
-    def _catch_up(self, nonce: str, head: int) -> None:
-        if self._stale or head != self.head or nonce != self._journal.machine.nonce:
-            with self.lock:
-                super()._catch_up(nonce, head)
-                self._note_listing()
+        self._is_open = True
 
     @property
     def step_count(self) -> int:
@@ -100,11 +95,15 @@ class Ledger(StoredSession):
         return self._journal.steps - sum(type(effect) is effects.Publish for effect in unsaved)
 
     def acquire(self) -> Lease:
-        lease = self.lease = self.store.acquire(self.id)
+        lease = self.store.acquire(self.id)
         try:
             self._catch_up(lease.nonce, lease.head)
+            machine = self._journal.machine
+            self._questions, self._status = machine.questions, status_of(machine)
+            self.lease = lease
         except BaseException:
-            self.release()
+            self.lease = None
+            self.store.release(lease)
             raise
         return lease
 
@@ -176,11 +175,13 @@ class Ledger(StoredSession):
         except Exception as error:
             raise StoreError(f"the store failed to commit: {error!r}") from error
 
-    def take_mail(self, now: float) -> Iterator[tuple[events.Event, list[effects.Effect]]]:
+    def take_mail(
+        self, now: float, letters: Sequence[Letter] | None = None
+    ) -> Iterator[tuple[events.Event, list[effects.Effect]]]:
         """Handle the inbox in order. Each letter leaves it in the commit that applies it."""
-        for letter in self.store.inbox(self.id):
+        for letter in self.store.inbox(self.id) if letters is None else letters:
             try:
-                event = from_data(jsonio.loads(letter.event), events.Event)
+                event = read_letter(letter)
                 made = self.handle(event, now, letter.number)
             except (FormatError, ProtocolError) as error:
                 log.warning("session %r refused a posted event: %s", self.id, error)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lash_drivers.stores import Row, Store
+from lash_drivers.stores import Letter, Row, Store
 from lash_py import (
     Attachment,
     FormatError,
@@ -16,6 +18,7 @@ from lash_py import (
     Step,
     StoreError,
     events,
+    from_data,
     journal,
     jsonio,
     to_data,
@@ -30,6 +33,7 @@ class StoredSession:
     def __init__(self, store: Store, session_id: str) -> None:
         self.store = store
         self.id = session_id
+        self.lock = threading.RLock()
         self._load()
 
     def _load(self) -> None:
@@ -41,9 +45,11 @@ class StoredSession:
         self._adopt(opened, saved.info.metadata)
 
     def _adopt(self, opened: journal.Journal, metadata: dict[str, Any]) -> None:
-        self._journal = opened
-        self._stale = False
-        self.metadata = metadata
+        with self.lock:
+            self._journal = opened
+            self._stale = False
+            self.nonce = opened.machine.nonce
+            self.metadata = metadata
 
     @property
     def machine(self) -> Machine:
@@ -65,17 +71,21 @@ class StoredSession:
         self._catch_up(info.nonce, info.head)
 
     def _catch_up(self, nonce: str, head: int) -> None:
-        if self._stale or nonce != self._journal.machine.nonce:
+        behind = head - self.head
+        is_same = not self._stale and nonce == self.nonce
+        if is_same and not behind:
+            return
+        may_follow = is_same and 0 < behind <= _PAGE and not self._journal.unsaved
+        if not (may_follow and self._follow()):
             self._load()
-        elif head > self.head:
-            self._stale = True  # until the rows are known to have matched
-            if self._journal.unsaved or head - self.head > _PAGE:
-                self._load()
-                return
-            rows = self.store.rows(self.id, self.head + 1, _PAGE)
-            if self._journal.follow(rows) < len(rows):
-                self._load()
-            self._stale = False
+
+    def _follow(self) -> bool:
+        """Replay the next rows, and say whether they matched."""
+        rows = self.store.rows(self.id, self.head + 1, _PAGE)
+        with self.lock:
+            self._stale = True  # it stays so if this raises
+            self._stale = self._journal.follow(rows) < len(rows)
+            return not self._stale
 
     def rows(self, start: int = 0) -> Iterator[Row]:
         """Yield the journal's rows from index `start`, a page at a time."""
@@ -114,8 +124,32 @@ class StoredSession:
     def post(self, event: events.Event) -> int:
         """Leave a host's event in the inbox, for whoever holds or next runs the session.
 
-        It is first checked against `machine`, unless earlier letters could change the outcome.
+        One that the session would refuse, once it has taken the earlier letters, raises instead.
         """
-        if not self.store.inbox(self.id):
+        self.refresh()
+        try:
             self.machine.validate(event)
+        except ProtocolError:
+            self._foresee().validate(event)
         return self.store.post(self.id, jsonio.dumps(to_data(event)))
+
+    def _foresee(self) -> Machine:
+        """Give the machine as it will be when the inbox has been taken."""
+        letters, before = self.store.inbox(self.id), None
+        while letters != before:  # a letter that was taken meanwhile must not count twice
+            self.refresh()
+            letters, before = self.store.inbox(self.id), letters
+        return _after(self.machine, letters) if letters else self.machine
+
+
+def read_letter(letter: Letter) -> events.Event:
+    event: events.Event = from_data(jsonio.loads(letter.event), events.Event)
+    return event
+
+
+def _after(machine: Machine, letters: Sequence[Letter]) -> Machine:
+    copy = Machine.restore(machine.snapshot())
+    for letter in letters:
+        with contextlib.suppress(FormatError, ProtocolError):
+            copy.handle(read_letter(letter), 0.0)
+    return copy

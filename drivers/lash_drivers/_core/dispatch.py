@@ -5,7 +5,7 @@ Only the thread that has the session's turn calls this, apart from `show` and `l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,19 +13,11 @@ from lash_drivers._core import checks, observers, perform
 from lash_drivers._core.job import Job, Perform
 from lash_drivers._core.link import Work
 from lash_drivers._core.listeners import Listener
+from lash_drivers._core.waiters import Waiters
 from lash_drivers._core.waiting import Io, Signal
 from lash_drivers._log import log
 from lash_drivers.tools import is_async
-from lash_py import (
-    ContextError,
-    LashError,
-    Step,
-    Task,
-    TaskStatus,
-    TurnResult,
-    effects,
-    events,
-)
+from lash_py import ContextError, LashError, Step, Task, TaskStatus, effects, events
 
 if TYPE_CHECKING:
     from lash_drivers._core.live import LiveSession
@@ -42,18 +34,17 @@ class Dispatcher:
     def __init__(self, live: LiveSession) -> None:
         self.live = live
         self.jobs: dict[int | str, Job] = {}
-        self.callers: dict[str, list[Signal[TurnResult[Any]]]] = {}
-        self.idlers: list[Signal[None]] = []
+        self.waiters = Waiters()
         self.listeners: tuple[Listener, ...] = ()
         self._step = live.ledger.step_count  # the index of the next step
         self._starting: list[Job] = []
         self._stopping: list[Job] = []
-        self._due: list[tuple[Signal[TurnResult[Any]], TurnResult[Any]]] = []
         self._observers: list[Job] = []
         self._questions: list[str] = []
         self._tickets: dict[int, tuple[Signal[Any], Work | None]] = {}
         self._ticket_count = 0
         self._work: dict[str, Work] = {}
+        self._on_cancel: dict[str, Callable[[], Any]] = {}  # of outside tasks that still run
         self._delivered: Job | None = None  # the job whose answer is being carried out
 
     @property
@@ -62,7 +53,7 @@ class Dispatcher:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.jobs or self.callers or self.idlers or self.listeners or self._observers)
+        return bool(self.jobs or self.listeners or self._observers or self._on_cancel)
 
     def is_running(self, job: Job) -> bool:
         return job in self._observers if job.key is None else self.jobs.get(job.key) is job
@@ -101,7 +92,7 @@ class Dispatcher:
         match effect:
             case effects.Return(keys=keys, result=result):
                 for key in keys:
-                    self._release(key, result)
+                    self.waiters.release(key, result)
             case effects.Abort(id=effect_id):
                 self._stop(effect_id)
             case effects.SpawnTask(task=task):
@@ -154,22 +145,18 @@ class Dispatcher:
                 else:
                     self.live.scheduler.start(job)
         # Callers wait for observers, so that a hook has run by the time that `run` returns.
-        if (self._due or self.idlers) and not self._observers:
-            due, self._due = self._due, []
-            for signal, result in due:
-                signal.set(result)
-            if self.idlers and not self.live.has_posted and self.live.ledger.machine.is_idle:
-                idlers, self.idlers = self.idlers, []
-                for idle in idlers:
-                    idle.set()
+        waiters = self.waiters
+        if (waiters.due or waiters.watches) and not self._observers:
+            waiters.give_results()
+            if waiters.watches and not self.live.has_posted:
+                waiters.check_watches(self.live.ledger.machine)
         return following
 
     def abort_all(self, error: LashError) -> None:
         """Stop every job, and raise `error` in everyone who waits."""
         jobs, self.jobs = [*self.jobs.values(), *self._stopping, *self._observers], {}
-        waiting: list[Signal[Any]] = [each for signals in self.callers.values() for each in signals]
-        waiting += [*self.idlers, *(response for response, _ in self._tickets.values())]
-        self.callers, self.idlers, self._tickets, self._work = {}, [], {}, {}
+        waiting = [*self.waiters.take_all(), *(response for response, _ in self._tickets.values())]
+        self._tickets, self._work = {}, {}
         self._starting, self._stopping, self._observers, self._questions = [], [], [], []
         for job in jobs:
             job.stop.set()
@@ -177,20 +164,11 @@ class Dispatcher:
         for signal in waiting:
             signal.set(error=error)
 
-    # Callers
-
-    def _release(self, key: str, result: TurnResult[Any]) -> None:
-        self._due += [(signal, result) for signal in self.callers.pop(key, ())]
-
-    def release_known(self, keys: Iterable[str]) -> None:
-        """Release the callers whose result came earlier, or in another process."""
-        for key in keys:
-            if key in self.callers and (result := self.live.ledger.machine.result(key)):
-                self._release(key, result)
-
-    def forget(self, key: str, signal: Signal[TurnResult[Any]]) -> None:
-        if others := [each for each in self.callers.pop(key, ()) if each is not signal]:
-            self.callers[key] = others
+    def close(self) -> None:
+        """Let go of the listeners and the callbacks, since nothing more will happen here."""
+        self._on_cancel = {}
+        for listener in self.listeners:
+            listener.close()
 
     def catch_up(self) -> None:
         """Pass on what another writer has committed."""
@@ -201,8 +179,8 @@ class Dispatcher:
                     break
                 self._push(step)
         self._step = ledger.step_count
-        self.release_known(list(self.callers))
-        for task_id in list(self.live.hub.cancel_callbacks.get(self.live.id, ())):
+        self.waiters.release_known(ledger.machine)
+        for task_id in list(self._on_cancel):
             if task := ledger.machine.task(task_id):
                 self._check_outside(task)
 
@@ -217,11 +195,7 @@ class Dispatcher:
     def _drop(self, listener: Listener) -> None:
         with self.live.ledger.lock:
             self.listeners = tuple(each for each in self.listeners if each is not listener)
-        self.live.hub.track(self.live)
-
-    def close_listeners(self) -> None:
-        for listener in self.listeners:
-            listener.close()
+        self.live.hub.poller.track(self.live)
 
     def _push(self, step: Step) -> None:
         for listener in self.listeners:
@@ -240,6 +214,9 @@ class Dispatcher:
         self._tickets[self._ticket_count] = response, work
         return self._ticket_count, response
 
+    def drop_ticket(self, ticket: int) -> None:
+        self._tickets.pop(ticket, None)
+
     def _respond(self, effect: effects.Respond) -> None:
         response, work = self._tickets.pop(effect.ticket, (Signal(), None))
         if work is not None and isinstance(effect.value, Task):
@@ -248,20 +225,18 @@ class Dispatcher:
         response.set(effect.value, error)
 
     def on_task_cancel(self, task_id: str, callback: Callable[[], Any] | None) -> None:
-        callbacks = self.live.hub.cancel_callbacks.setdefault(self.live.id, {})
-        callbacks[task_id] = callback or (lambda: None)
+        if callback is None:
+            self._on_cancel.pop(task_id, None)
+            return
+        self._on_cancel[task_id] = callback
         if task := self.live.ledger.machine.task(task_id):
             self._check_outside(task)
 
     def _check_outside(self, task: Task) -> None:
         """Call an outside task's callback if it was cancelled, and forget it once it has ended."""
-        registry = self.live.hub.cancel_callbacks
-        callbacks = registry.get(self.live.id, {})
-        if task.status is TaskStatus.RUNNING or task.id not in callbacks:
+        if task.status is TaskStatus.RUNNING or task.id not in self._on_cancel:
             return
-        callback = callbacks.pop(task.id)
-        if not callbacks:
-            del registry[self.live.id]
+        callback = self._on_cancel.pop(task.id)
         if task.status in (TaskStatus.CANCELLED, TaskStatus.STOPPED):
             self._starting.append(Job(self.live, None, None, partial(_call_back, callback)))
 

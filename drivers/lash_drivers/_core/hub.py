@@ -1,18 +1,19 @@
-"""What a runtime is made of: its store, its sessions, and its watch on other processes."""
+"""What a runtime is made of, and how it opens a session and gets it ready to run."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from lash_drivers._agent import Agent, Outfit, outfit
+from lash_drivers._core.cache import SessionCache
+from lash_drivers._core.equipment import Equipment
 from lash_drivers._core.link import through
 from lash_drivers._core.live import LiveSession
+from lash_drivers._core.poller import POLL_SECONDS as POLL_SECONDS
+from lash_drivers._core.poller import Poller
 from lash_drivers._core.waiting import Io, Scheduler
 from lash_drivers._errors import RuntimeClosed
 from lash_drivers._ledger import Ledger, StoreLike, check_id, open_ledger
@@ -23,8 +24,8 @@ from lash_drivers.tools import is_async
 from lash_py import (
     AgentSpec,
     ConfigError,
-    LashError,
     Message,
+    SessionBusy,
     SessionExists,
     SessionNotFound,
     StoreError,
@@ -35,13 +36,13 @@ from lash_py import (
 
 T = TypeVar("T")
 
-POLL_SECONDS = 0.1
-
 DepsFactory = Callable[[str, Mapping[str, Any]], Any]
 Watcher = Callable[[LiveSession, events.Event, list[effects.Effect]], None]
 
 
 class Hub:
+    """`watchers` are shown each event that this runtime commits, with its effects."""
+
     def __init__(
         self,
         agent: Agent[Any],
@@ -55,21 +56,16 @@ class Hub:
             raise ConfigError("deps must be a function of a session's id and metadata")
         self.outfit = outfit(agent)
         self.scheduler = scheduler
-        self.store = open_store(store)
-        self.is_shared = store is not None
         self.closed = False
         self.watchers: list[Watcher] = []
-        self.cancel_callbacks: dict[str, dict[str, Callable[[], Any]]] = {}
-        self._owns_store = self.store is not store
         self._deps = deps
-        self._cache_size = cache
-        self._lock = threading.RLock()
-        self._sessions: WeakValueDictionary[str, LiveSession] = WeakValueDictionary()
-        self._recent: OrderedDict[str, LiveSession] = OrderedDict()
-        self._busy: dict[str, LiveSession] = {}
-        self._configured: dict[str, Outfit] = {}
-        self._opened: dict[Outfit, None] = {}
-        self._polling = False
+        self._cache = SessionCache(cache, self._make_live)
+        self._equipment = Equipment()
+        self._configured: dict[tuple[str, str], Outfit] = {}  # by a session's id and nonce
+        self.store = open_store(store)
+        self.is_shared = store is not None
+        self._owns_store = self.store is not store
+        self.poller = Poller(self.store if self.is_shared else None, scheduler)
 
     def check_open(self) -> None:
         if self.closed:
@@ -78,6 +74,13 @@ class Hub:
     async def offload(self, io: Io, fn: Callable[..., T], *args: Any) -> T:
         self.check_open()
         return await io.blocking(fn, *args) if self.store.blocking else fn(*args)
+
+    def tell_watchers(self, live: LiveSession, event: events.Event, made: list[Any]) -> None:
+        for watcher in self.watchers:
+            try:
+                watcher(live, event, made)
+            except Exception:
+                log.exception("a watcher of session %r raised", live.id)
 
     # Sessions
 
@@ -92,6 +95,8 @@ class Hub:
         create: bool,
     ) -> LiveSession:
         self.check_open()
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
         is_new = session_id is None
         session_id = os.urandom(12).hex() if session_id is None else check_id(session_id)
         found = None if is_new else await self.offload(io, self._find, session_id)
@@ -103,63 +108,74 @@ class Hub:
             raise SessionNotFound(f"the store has no session {session_id!r}")
         deps = await self._make_deps(io, session_id, metadata or {})
         instructions, spec = await self.describe(io, self.outfit, metadata or {}, deps)
-
-        def make() -> Ledger:
-            now = self.scheduler.now()
-            return open_ledger(
-                self.store,
-                session_id,
-                spec,
-                metadata=metadata,
-                history=history,
-                blobs=blobs,
-                now=now,
-            )
-
-        live = self.adopt(await self.offload(io, make))
+        make = partial(open_ledger, metadata=metadata, history=history, blobs=blobs)
+        ledger = await self.offload(
+            io, lambda: make(self.store, session_id, spec, now=self.scheduler.now())
+        )
+        live = self.adopt(ledger)
+        # Another process may have made it first, with other metadata.
         if not live.has_deps and live.metadata == jsonio.normalize(metadata or {}):
             live.deps, live.has_deps = deps, True
             live.instructions, live.spec = instructions, spec
         return live
 
     def _find(self, session_id: str) -> LiveSession | None:
+        if (live := self._cache.get(session_id)) is not None:
+            try:
+                live.refresh()
+                return self.adopt(live.ledger)
+            except SessionNotFound:
+                pass  # but there may be a new one of the same id
         try:
-            if (live := self._sessions.get(session_id)) is None:
-                return self.adopt(Ledger(self.store, session_id).open())
-            nonce = live.ledger.machine.nonce
-            live.refresh()
-            live.has_deps &= nonce == live.ledger.machine.nonce
-            return self.adopt(live.ledger)
+            return self.adopt(Ledger(self.store, session_id).open())
         except SessionNotFound:
-            self._evict(session_id)
             return None
 
     def adopt(self, ledger: Ledger, member: Outfit | None = None) -> LiveSession:
-        """Give the one live form of a session, and count it as recently used."""
-        with self._lock:
-            if member is not None:
-                self._configured[ledger.id] = member
-            live = self._sessions.get(ledger.id)
-            if live is None:
-                live = LiveSession(self, ledger, self._configured.get(ledger.id, self.outfit))
-                self._sessions[ledger.id] = live
-            self._recent[ledger.id] = live
-            self._recent.move_to_end(ledger.id)
-            if len(self._recent) > self._cache_size:
-                self._recent.popitem(last=False)
-            return live
+        """Give the one live form of a session. From now on it is loaded with `member`, if given."""
+        if member is self.outfit:
+            self._configured.pop((ledger.id, ledger.nonce), None)
+        elif member is not None:
+            self._configured[ledger.id, ledger.nonce] = member
+        return self._cache.adopt(ledger)
 
-    def _evict(self, session_id: str) -> None:
-        with self._lock:
-            for table in self._sessions, self._recent, self._configured, self.cancel_callbacks:
-                table.pop(session_id, None)
+    def _make_live(self, ledger: Ledger) -> LiveSession:
+        member = self._configured.get((ledger.id, ledger.nonce), self.outfit)
+        return LiveSession(self, ledger, member)
+
+    def evict(self, live: LiveSession) -> None:
+        """Forget a session that has been deleted."""
+        self._cache.evict(live)
+        self._configured.pop((live.id, live.ledger.nonce), None)
 
     def delete(self, session_id: str) -> None:
-        self.store.delete(check_id(session_id))
-        if live := self._sessions.get(session_id):
-            live.fail_waiters(SessionNotFound(f"the session {session_id!r} has been deleted"))
-            live.dispatcher.close_listeners()
-        self._evict(session_id)
+        session_id = check_id(session_id)
+        live = self._cache.get(session_id)
+        self.store.delete(session_id)
+        if live is not None:
+            live.end(SessionNotFound(f"the session {session_id!r} has been deleted"))
+
+    async def resume_abandoned(self, io: Io) -> list[str]:
+        resumed, after = [], None
+        while page := await self.offload(io, partial(self.store.abandoned, after=after)):
+            for session_id in page:
+                try:
+                    if await self._resume(io, session_id):
+                        resumed.append(session_id)
+                except RuntimeClosed:
+                    raise
+                except SessionNotFound:
+                    pass
+                except Exception:
+                    log.exception("could not resume the session %r", session_id)
+            after = page[-1]
+        return resumed
+
+    async def _resume(self, io: Io, session_id: str) -> bool:
+        if (live := await self.offload(io, self._find, session_id)) is None:
+            return False
+        await self.prepare(io, live, afresh=False)
+        return await through(live, io, live.take_over)
 
     # Getting a session ready to run
 
@@ -194,114 +210,39 @@ class Hub:
         self, io: Io, member: Outfit, metadata: Mapping[str, Any], deps: Any
     ) -> tuple[dict[str, str], AgentSpec]:
         def build() -> tuple[dict[str, str], AgentSpec]:
-            self._open(member)
+            self._equipment.open(member)
             instructions = member.instruct(jsonio.normalize(metadata), deps)
             return instructions, member.spec(instructions)
 
         return build() if member.is_static else await io.call(build, False)
 
-    def _open(self, member: Outfit) -> None:
-        for each in member.team.values():
-            with self._lock:
-                self.check_open()
-                if each not in self._opened:
-                    each.catalog.open()
-                    self._opened[each] = None
-
-    # Other processes
-
-    def track(self, live: LiveSession) -> None:
-        """Keep a session, and poll the store for it, for as long as it is in use."""
-        if live.id in self._busy:
-            if live.dispatcher.jobs:
-                return
-        elif not (live.dispatcher.is_busy or live.has_posted):
-            return
-        with self._lock:
-            if not (live.dispatcher.is_busy or live.has_posted):
-                self._busy.pop(live.id, None)
-                return
-            self._busy[live.id] = live
-            if self.is_shared and not self._polling:
-                self._polling = True
-                self.scheduler.repeat(self._poll, POLL_SECONDS)
-
-    def _poll(self) -> None:
-        with self._lock:
-            sessions = list(self._busy.values())
-        held = {live.id for live in sessions if live.ledger.lease is not None}
-        try:
-            mail = self.store.with_mail(held) if held else ()
-        except StoreError as error:
-            log.warning("could not look for mail: %s", error)
-            return
-        for live in sessions:
-            try:
-                if live.id in mail or live.id not in held:
-                    live.poll()
-            except RuntimeClosed:
-                return
-            except SessionNotFound as error:
-                with contextlib.suppress(LashError):
-                    live.fail_waiters(error)
-                live.dispatcher.close_listeners()
-            except Exception:
-                log.exception("could not poll the session %r", live.id)
-
-    def tell_watchers(self, live: LiveSession, event: events.Event, made: list[Any]) -> None:
-        for watcher in self.watchers:
-            try:
-                watcher(live, event, made)
-            except Exception:
-                log.exception("a watcher of session %r raised", live.id)
-
-    async def resume_abandoned(self, io: Io) -> list[str]:
-        resumed, after = [], None
-        while page := await self.offload(io, lambda last: self.store.abandoned(after=last), after):
-            for session_id in page:
-                try:
-                    if live := await self.offload(io, self._find, session_id):
-                        await self.prepare(io, live, afresh=False)
-                        resumed += [session_id] * await through(live, io, live.take_over)
-                except RuntimeClosed:
-                    raise
-                except Exception:
-                    log.exception("could not resume the session %r", session_id)
-            after = page[-1]
-        return resumed
-
     # Closing
 
     def stop(self) -> None:
         """Stop all work, and leave it resumable."""
-        with self._lock:
-            self.closed = True
-            sessions = list(self._sessions.values())
-        for live in sessions:
-            live.close()
+        self.closed = True
+        store_answers = True
+        for live in self._cache.all():
+            try:
+                live.close(checkpoint=store_answers)
+            except StoreError as error:  # the journal is whole without the checkpoint
+                log.warning("session %r could not write its last checkpoint: %s", live.id, error)
+                # A store that is away would make every session wait out its time-out.
+                store_answers &= isinstance(error, SessionBusy)
 
     @property
     def has_providers(self) -> bool:
-        return any(each.catalog.dynamic for each in self._opened)
+        return self._equipment.has_providers
 
     def models(self) -> list[Model]:
-        members = [each.agent for each in self._opened]
-        models = [
-            *(m for each in self._opened for m in each.models),
-            *(a.compaction_model for a in members),
-        ]
-        return list({id(model): model for model in models if model is not None}.values())
+        return self._equipment.models()
 
     def close(self) -> None:
         """Close the providers, the models' connections and a store that the runtime opened."""
-        with contextlib.ExitStack() as stack:
+        self._cache.clear()
+        self.poller.clear()
+        try:
+            self._equipment.close()
+        finally:
             if self._owns_store:
-                stack.callback(self.store.close)
-            for model in self.models():
-                if hasattr(model, "close"):
-                    stack.callback(model.close)
-            for member in self._opened:
-                stack.callback(member.catalog.close)
-            self._opened = {}
-            self._recent.clear()
-            self._busy.clear()
+                self.store.close()

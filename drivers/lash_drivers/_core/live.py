@@ -1,23 +1,28 @@
-"""One session in a runtime: holding it in the store, and committing its events.
+"""One session in a runtime: the way in for its callers, its jobs and the poller.
 
-Events are committed one at a time, under `_order`, by whichever thread brings them. The session
-is held only while it has work in flight. While another process holds it, events go by its inbox.
+They take turns, under `_order`, on whichever thread they come. Each turn ends in `_settle`, which
+lets go of a session that has no work in flight, and starts the work that the turn caused.
+
+Locks are taken in this order: `_order`, the ledger's, and then the poller's or a listener's. Only
+`_order` is held while the store is asked for anything, so an event loop may take the others.
 """
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import Context
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lash_drivers._agent import Outfit
 from lash_drivers._core.dispatch import Dispatcher
+from lash_drivers._core.holder import Holder
 from lash_drivers._core.job import Job
-from lash_drivers._core.link import Work
+from lash_drivers._core.link import Work, through
 from lash_drivers._core.listeners import Listener
-from lash_drivers._core.waiting import Signal
+from lash_drivers._core.waiters import Condition, Outcome
+from lash_drivers._core.waiting import Io, Signal
 from lash_drivers._errors import RuntimeClosed
 from lash_drivers._ledger import Ledger
 from lash_drivers._log import log
@@ -27,10 +32,9 @@ from lash_py import (
     ContextError,
     LashError,
     Machine,
-    ProtocolError,
     SessionBusy,
+    SessionNotFound,
     StoreError,
-    TurnResult,
     events,
 )
 from lash_py.requests import Request
@@ -40,8 +44,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_PEEK_SECONDS = 0.01
+
 
 class LiveSession:
+    """The `Link` of a runtime. It stands for one session: a later one of the same id is another."""
+
     def __init__(self, hub: Hub, ledger: Ledger, outfit: Outfit) -> None:
         self.hub = hub
         self.ledger = ledger
@@ -55,10 +63,10 @@ class LiveSession:
         self.instructions: Mapping[str, str] = {}
         self.spec: AgentSpec | None = None  # what this process would run it with
         self.dispatcher = Dispatcher(self)
+        self.holder = Holder(self)
+        self._waiters = self.dispatcher.waiters
         self._order = threading.RLock()
         self._depth = 0  # a callback may bring an event while another is being carried out
-        self._recorded_spec: AgentSpec | None = None
-        self._posted = 0  # the last letter of ours that may still be in the inbox
 
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -67,6 +75,19 @@ class LiveSession:
     @property
     def has_requests(self) -> bool:
         return self.dispatcher.has_requests
+
+    @property
+    def has_posted(self) -> bool:
+        return bool(self.holder.awaited_letter)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether anybody here needs the session to move on, whoever has to run it."""
+        return bool(self.holder.awaited_letter or self._waiters.callers or self._waiters.watches)
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.is_awaited or self.dispatcher.is_busy
 
     def look(self, fn: Callable[[Machine], T]) -> T:
         with self.ledger.lock:
@@ -87,7 +108,7 @@ class LiveSession:
         listener = self.dispatcher.listen(limit)
         if self.hub.closed:
             listener.close()
-        self.hub.track(self)
+        self.hub.poller.track(self)
         return listener
 
     def on_task_cancel(self, task_id: str, callback: Callable[[], Any] | None) -> None:
@@ -96,66 +117,78 @@ class LiveSession:
     # Events from the host
 
     def submit(self, event: events.Event) -> None:
-        self._turn(self._submit, event)
+        self._turn(self.holder.submit, event)
 
     def submit_and_look(self, event: events.Event, fn: Callable[[Machine], T]) -> T:
         """Commit an event, and read the machine before any of the work that it starts."""
 
         def submit() -> T:
-            self._submit(event)
+            self.holder.submit(event)
             return self.look(fn)
 
         return self._turn(submit)
 
-    def submit_for(self, event: events.Event, key: str, result: Signal[TurnResult[Any]]) -> None:
+    def submit_for(self, event: events.Event, key: str, result: Outcome) -> None:
         """Commit an event, and have `result` set by the `Return` for `key`."""
 
         def submit() -> None:
-            self.dispatcher.callers.setdefault(key, []).append(result)
-            try:
-                self._submit(event)
-            except BaseException:
-                self.dispatcher.forget(key, result)
-                raise
-            self.dispatcher.release_known([key])
+            self.holder.submit(event)
+            self._waiters.expect(key, result, self.ledger.machine)
 
         self._turn(submit)
 
-    def abandon(self, key: str, result: Signal[TurnResult[Any]], cancel: bool) -> None:
+    def abandon(self, key: str, result: Outcome, cancel: bool) -> None:
         """A caller has stopped waiting. Unless others wait under its key, cancel its work."""
 
         def abandon() -> None:
-            if cancel and self.dispatcher.callers.get(key) == [result]:
-                self._submit(events.TurnCancelled(key=key))
-            self.dispatcher.forget(key, result)
+            try:
+                if cancel and self._waiters.callers.get(key) == [result]:
+                    self.holder.submit(events.TurnCancelled(key=key))
+            finally:
+                self._waiters.forget(key, result)
 
         try:
             self._turn(abandon)
         except LashError as error:  # the exception that made it stop matters more
             log.warning("could not cancel an abandoned turn of session %r: %s", self.id, error)
 
+    async def wait_until(self, io: Io, condition: Condition, timeout: float | None = None) -> bool:
+        """Wait until the letters now in the inbox are taken and `condition` holds, or time is up.
+
+        Meanwhile, carry on the session's work if nobody else does.
+        """
+        reached: Signal[None] = Signal()
+        try:
+            await through(self, io, self._turn, self._watch, reached, condition)
+            await io.wait(reached, timeout)
+        finally:
+            self.forget_idle(reached)
+        reached.result()
+        return reached.done
+
+    def _watch(self, reached: Signal[None], condition: Condition) -> None:
+        self.holder.attend(await_mail=True)
+        self._waiters.watches[reached] = condition
+
     def watch_idle(self, idle: Signal[None]) -> None:
         """Have `idle` set once the session is, carrying on its work if nobody else is."""
-
-        def watch() -> None:
-            self.dispatcher.idlers.append(idle)
-            self._attend()
-
-        self._turn(watch)
+        self._turn(self._watch, idle, attrgetter("is_idle"))
 
     def forget_idle(self, idle: Signal[None]) -> None:
-        with contextlib.suppress(ValueError):
-            self.dispatcher.idlers.remove(idle)
-        self.hub.track(self)
+        self._waiters.watches.pop(idle, None)
+        self.hub.poller.track(self)
 
     def configure(self, outfit: Outfit, instructions: Mapping[str, str], spec: AgentSpec) -> None:
         def configure() -> None:
             before = self.outfit, self.instructions, self.spec
             self.outfit, self.instructions, self.spec = outfit, instructions, spec
-            if not self._hold(None):
+            try:
+                if not self.holder.hold():
+                    raise SessionBusy(f"another process is running {self.id!r} with its own agent")
+                self.holder.record_spec()
+            except StoreError:
                 self.outfit, self.instructions, self.spec = before
-                raise SessionBusy(f"another process is running {self.id!r} with its own agent")
-            self._record_spec()
+                raise
 
         self._turn(configure)
 
@@ -163,78 +196,11 @@ class LiveSession:
         def record() -> None:
             if self.ledger.lease is not None and outfit is self.outfit:
                 self.spec = spec
-                self._record_spec()
+                self.holder.record_spec()
 
         outfit = self.outfit
         if (spec := outfit.spec(self.instructions)) is not self.spec:
             self._turn(record)
-
-    def _submit(self, event: events.Event) -> None:
-        if self._hold(event):
-            self._record_spec()
-            self._apply(event)
-        else:
-            self._refresh()
-            self._posted = self.ledger.post(event)
-            self._hold(None)  # the holder may have let go before the letter was there
-
-    def _hold(self, event: events.Event | None) -> bool:
-        """Hold the session, with its unfinished work under way and its inbox empty, if we can."""
-        ledger = self.ledger
-        if ledger.lease is not None:
-            return True
-        try:
-            lease = ledger.acquire()
-        except SessionBusy:
-            return False
-        self._recorded_spec = None
-        self.dispatcher.catch_up()
-        if event is not None and not lease.has_mail:
-            ledger.machine.validate(event)
-        if not ledger.machine.is_at_rest:
-            self._record_spec()
-            self._apply(events.Recovered())
-        if lease.has_mail:
-            self._take_mail()
-        self._posted = 0
-        return True
-
-    def _take_mail(self) -> None:
-        self._record_spec()
-        self._posted = 0
-        try:
-            for event, made in self.ledger.take_mail(self.scheduler.now()):
-                self.dispatcher.carry_out(event, made)
-        except BaseException as error:
-            self._lose(error)
-            raise
-        self.dispatcher.release_known(list(self.dispatcher.callers))
-
-    def _record_spec(self) -> None:
-        spec = self.spec
-        if spec is not None and spec is not self._recorded_spec:
-            if spec != self.ledger.machine.spec:
-                self._apply(events.Configured(spec))
-            self._recorded_spec = spec
-
-    def _apply(self, event: events.Event) -> None:
-        try:
-            made = self.ledger.handle(event, self.scheduler.now())
-        except BaseException as error:
-            self._lose(error)
-            raise
-        self.dispatcher.carry_out(event, made)
-
-    def _lose(self, error: BaseException) -> None:
-        """After a failed commit, nothing more starts, and everyone who waits is told."""
-        if isinstance(error, ProtocolError):
-            return
-        if not isinstance(error, StoreError):
-            cause, error = error, StoreError(f"a commit to {self.id!r} was cut short by {error!r}")
-            error.__cause__ = cause
-        self.ledger.release()
-        self._posted = 0
-        self.dispatcher.abort_all(error)
 
     # Events from jobs
 
@@ -245,9 +211,11 @@ class LiveSession:
             self._depth += 1
             try:
                 if event is not None:
-                    self._apply(event)
-            except Exception:
+                    self.holder.apply(event)
+            except Exception as error:
                 log.exception("session %r could not commit", self.id)
+                if self.ledger.lease is not None:  # its effect would wait for ever for an answer
+                    self.holder.give_up(error)
             finally:
                 self._depth -= 1
                 following = self._settle(chain)
@@ -260,7 +228,11 @@ class LiveSession:
                     "current_task_unavailable", "the call or task that asked has ended"
                 )
             ticket, response = self.dispatcher.open_ticket(work)
-            self._apply(events.Requested(job.key, request, ticket=ticket))
+            try:
+                self.holder.apply(events.Requested(job.key, request, ticket=ticket))
+            except BaseException:
+                self.dispatcher.drop_ticket(ticket)
+                raise
             return response
 
         return self._turn(ask)
@@ -270,50 +242,30 @@ class LiveSession:
     def refresh(self) -> None:
         """Take in what other writers have committed."""
         if self.ledger.lease is None and not self.hub.closed:
-            self._turn(self._refresh)
+            self._turn(self.holder.refresh)
 
-    def _refresh(self) -> None:
-        if self.ledger.lease is None:
-            self.ledger.refresh()
-            self.dispatcher.catch_up()
+    def peek(self) -> None:
+        """Do as `refresh`, for an event loop: not behind a turn that may be waiting to write."""
+        if self.ledger.lease is None and self._order.acquire(timeout=_PEEK_SECONDS):
+            try:
+                self.refresh()
+            finally:
+                self._order.release()
 
-    def _attend(self) -> None:
-        """Catch up, and take over if there is work or mail and no holder."""
-        self._refresh()
-        if self.ledger.lease is None:
-            letters = self.hub.store.inbox(self.id)
-            if not any(letter.number <= self._posted for letter in letters):
-                self._posted = 0
-            if letters or not self.ledger.machine.is_at_rest:
-                self._hold(None)
-
-    def poll(self) -> None:
+    def poll(self, *, take_over: bool = False) -> None:
         """Look at the store, for mail if we hold the session, and otherwise for news."""
 
         def poll() -> None:
-            if self.ledger.lease is not None:
-                self._take_mail()
-            elif self.is_awaited:
-                self._attend()
+            if take_over or self.has_posted or self.ledger.lease is not None:
+                self.holder.attend(take_over=take_over and self.is_awaited)
             else:
-                self._refresh()
+                self.holder.refresh()
 
         self._turn(poll)
 
     def take_over(self) -> bool:
         """Carry on the session's work and mail, unless somebody holds it, and say whether we do."""
-        return self._turn(lambda: self.ledger.lease is None and self._hold(None))
-
-    def fail_waiters(self, error: LashError) -> None:
-        self._turn(self.dispatcher.abort_all, error)
-
-    @property
-    def has_posted(self) -> bool:
-        return bool(self._posted)
-
-    @property
-    def is_awaited(self) -> bool:
-        return bool(self._posted or self.dispatcher.callers or self.dispatcher.idlers)
+        return self._turn(lambda: self.ledger.lease is None and self.holder.hold())
 
     # What every change ends with
 
@@ -325,6 +277,9 @@ class LiveSession:
             self._depth += 1
             try:
                 return fn(*args)
+            except SessionNotFound as error:
+                self.end(error)
+                raise
             finally:
                 self._depth -= 1
                 self._settle(False)
@@ -334,31 +289,31 @@ class LiveSession:
             return None
         dispatcher = self.dispatcher
         if not dispatcher.jobs and self.ledger.lease is not None:
-            self._let_go()
+            self._depth += 1
+            try:
+                self.holder.let_go()
+            finally:
+                self._depth -= 1
         following = dispatcher.flush(chain)
-        self.hub.track(self)
+        self.hub.poller.track(self)
         return following
 
-    def _let_go(self) -> None:
-        """Release the session, and then look for a letter whose sender saw it still held."""
-        self._depth += 1
-        try:
-            while not self.dispatcher.jobs and self.ledger.lease is not None:
-                self.ledger.release()
-                if self.hub.is_shared and self.hub.store.with_mail([self.id]):
-                    self._hold(None)
-        except StoreError:
-            log.exception("session %r could not read its inbox", self.id)
-        finally:
-            self._depth -= 1
+    def end(self, error: SessionNotFound) -> None:
+        """The session has been deleted: tell everyone who waits or listens."""
+        with self._order:
+            self.hub.evict(self)
+            self.holder.give_up(error)
+            self.dispatcher.close()
+            self.hub.poller.track(self)
 
-    def close(self) -> None:
+    def close(self, *, checkpoint: bool) -> None:
         """Stop the work where it stands, so that it can be resumed."""
         with self._order:
             try:
-                self.ledger.close(self.scheduler.now())
-            except StoreError:  # the journal is whole without the checkpoint
-                log.exception("session %r could not write its last checkpoint", self.id)
+                if checkpoint:
+                    self.ledger.close(self.scheduler.now())
+                else:
+                    self.ledger.release()
             finally:
                 self.dispatcher.abort_all(RuntimeClosed())
-                self.dispatcher.close_listeners()
+                self.dispatcher.close()

@@ -139,6 +139,11 @@ class MemoryStore:
             session = self._sessions.get(session_id)
             return None if session is None else session.info()
 
+    def infos(self, session_ids: Collection[str]) -> Sequence[SessionInfo]:
+        """Describe those of these sessions that exist."""
+        with self._lock:
+            return [session.info() for session in map(self._sessions.get, session_ids) if session]
+
     def load(self, session_id: str) -> Saved:
         """Read what it takes to open a session."""
         with self._lock:

@@ -168,6 +168,9 @@ class Store(Protocol):
     def info(self, session_id: str) -> SessionInfo | None:
         """Describe a session, or give None if there is none."""
 
+    def infos(self, session_ids: Collection[str]) -> Sequence[SessionInfo]:
+        """Describe those of these sessions that exist, in any order."""
+
     def load(self, session_id: str) -> Saved:
         """Read what it takes to open a session. This writes nothing."""
 

@@ -51,6 +51,14 @@ def info(db: Connection, session_id: str) -> SessionInfo | None:
     return _info(*found[0]) if found else None
 
 
+def infos(db: Connection, session_ids: Collection[str]) -> list[SessionInfo]:
+    found: list[SessionInfo] = []
+    for some in chunks([encode(each) for each in session_ids]):
+        sql = f"SELECT {_INFO} FROM lash_sessions s WHERE id IN ({marks(some)})"
+        found += [_info(*each) for each in db.execute(sql, some).fetchall()]
+    return found
+
+
 def load(db: Connection, session_id: str) -> Saved:
     key = key_of(db, session_id)
     about = info(db, session_id)

@@ -131,6 +131,10 @@ class SqlStore(Generic[HoldT]):
         """Describe a session, or give None if there is none."""
         return self._database.read(lambda db: _reads.info(db, session_id))
 
+    def infos(self, session_ids: Collection[str]) -> Sequence[SessionInfo]:
+        """Describe those of these sessions that exist."""
+        return self._database.read(lambda db: _reads.infos(db, session_ids))
+
     def load(self, session_id: str) -> Saved:
         """Read what it takes to open a session."""
         return self._database.read(lambda db: _reads.load(db, session_id), snapshot=True)

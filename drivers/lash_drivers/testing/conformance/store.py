@@ -190,6 +190,12 @@ class StoreConformance:
         with pytest.raises(SessionBusy):
             store.commit(old, _rows(1))
 
+    def test_many_sessions_are_described_at_once(self, store: Store) -> None:
+        store.commit(_hold(store), Commit([_row(1)], 2.0))
+        _create(store, "t")
+        found = store.infos(["t", *map(str, range(2000)), "s"])
+        assert {info.id: info for info in found} == {name: store.info(name) for name in "st"}
+
     def test_letters_wait_in_order_until_a_commit_takes_them(self, store: Store) -> None:
         lease, _ = _hold(store), _create(store, "t")
         first, second = store.post("s", b"one"), store.post("s", b"two")
