@@ -10,6 +10,7 @@ from lash_py._entry import Entry, same_effect
 from lash_py._errors import ProtocolError
 from lash_py._messages import AssistantMessage, ToolResult
 from lash_py._recording import Recording
+from lash_py._replay import replay
 from lash_py._session import GoalStatus, TaskStatus
 from lash_py.journal import Journal, Row
 from lash_py.jsonio import dumps, loads
@@ -185,12 +186,16 @@ class Trial:
         require(not goal or goal.status is not GoalStatus.ACTIVE, "comes to rest", "its goal is on")
 
     def finish(self) -> None:
-        """Come to rest, and show that the session can still be used."""
+        """Come to rest, and show that the session can still be used and that it replays."""
         self.come_to_rest()
         self.send(events.Prompted("one more", key=f"last{self.count}"))
         self.come_to_rest()
         said = any(message.text == "one more" for message in self.machine.messages[::-1])
         require(said, "no input is lost", "the next prompt never entered the history")
+        divergence = replay(self.recording()).divergence
+        require(
+            divergence is None, "deterministic", "its recording does not replay: {}", divergence
+        )
 
 
 def _lasting(machine: Machine) -> dict[str, Any]:

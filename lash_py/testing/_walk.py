@@ -9,7 +9,7 @@ from lash_py import effects, events
 from lash_py._recording import Recording
 from lash_py._session import Question
 from lash_py._spec import AgentSpec
-from lash_py.machine import Machine
+from lash_py.machine.machine import Machine, unwrap
 from lash_py.testing import _moves as moves
 from lash_py.testing import _values as values
 from lash_py.testing._dice import Dice
@@ -33,11 +33,14 @@ class Walker(Trial):
         self._haste = dice.pick([4, 4, 1, 20])
 
     def step(self, dice: Dice) -> None:
-        if self.machine.is_at_rest and not self.machine.questions and not dice.chance(0.3):
-            self.prompt(dice)
-        else:
-            odds = [(weight * self._leanings[step], step) for step, weight in _WEIGHTS.items()]
-            dice.weighted(*odds)(self, dice)
+        machine = self.machine
+        odds = {step: weight * self._leanings[step] for step, weight in _WEIGHTS.items()}
+        if machine.is_idle:
+            odds[Walker.edit_goal] *= 8
+        elif unwrap(machine).root.turn is None:
+            # Work with no turn is soon over, so a cancel would seldom meet it.
+            odds[Walker.cancel] *= 4
+        dice.weighted(*[(weight, step) for step, weight in odds.items()])(self, dice)
         self.now += dice.pick([1, 1, 0, 0.25, 7, 1, 1, -2])
 
     def _offer(self, dice: Dice, event: events.Event | None) -> None:
