@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ from attrs import evolve
 
 from lash_drivers import files
 from lash_drivers.cli import _playback
-from lash_py.wire.transcripts import FORMATS, read_conversation
+from lash_py import UserMessage, replay
+from lash_py.testing import random_walk
+from lash_py.wire.transcripts import FORMATS, Conversation, read_conversation
 from tests.support.cli import DRIVERS, STORE, command_line
 from tests.support.transcripts import (
     BODIES,
@@ -223,3 +226,36 @@ def test_of_the_real_requests_102_replay_and_one_is_held_by_the_server(lash):
     outcome = lash("replay", *paths, "--json")
     assert (outcome.code, outcome.json["replayed"], outcome.json["held_by_server"]) == (0, 102, 1)
     assert lash("check", *paths).code == 0
+
+
+def _random_conversation(dice):
+    def text():
+        return dice.choice(["a", "b", "", " ", None])
+
+    def new_call(id):
+        return call(id, dice.choice(["f", "finish", "a.b"]), dice.choice(["", "{}", "{"]))
+
+    messages = []
+    for _ in range(dice.randint(1, 6)):
+        ids = dice.choices(["x", "y", ""], k=dice.randint(0, 3))
+        if dice.random() < 0.7:
+            messages.append(assistant(text(), *map(new_call, ids)))
+            messages += [result(id, text()) for id in dice.sample(ids, len(ids))]
+        messages += [dice.choice([user, system])(text()) for _ in range(dice.randint(0, 2))]
+    return {"messages": messages[: dice.randint(0, len(messages))]}
+
+
+def test_no_conversation_that_a_session_could_have_had_diverges(lash):
+    dice = random.Random(1)
+    outcome = lash("replay", "-", stdin=lines(*(_random_conversation(dice) for _ in range(100))))
+    assert outcome.code == 0, outcome.out
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_sessions_root_conversation_is_found_in_its_recording_and_plays(lash, seed):
+    recording = random_walk(seed, steps=60)
+    said = [each for each in replay(recording).machine.messages if isinstance(each, UserMessage)]
+    found = Conversation.from_recording(recording).messages
+    assert [each for each in found if isinstance(each, UserMessage)] == said
+    outcome = lash("replay", "-", "--driver", "sync", stdin=recording.dumps())
+    assert outcome.code == 0, outcome.out + outcome.err

@@ -96,6 +96,15 @@ def test_a_prompt_behind_an_open_question_gets_its_turn(lash):
     )
 
 
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_run_waits_for_background_tasks_but_not_for_daemons_or_outside_work(lash, driver):
+    outcome = lash("run", "agents.py:patient", "Go", "--driver", driver)
+    assert (outcome.code, outcome.out.splitlines()[-1]) == (0, "assistant It is built.")
+    outcome = lash("run", "agents.py:endless", "Go", "--driver", driver)
+    assert (outcome.code, outcome.out.splitlines()[-1]) == (0, "assistant Ordered.")
+    assert "t2 order running (outside)" in outcome.out
+
+
 def test_a_failed_turn_exits_1_with_its_reason_and_is_recorded(lash):
     outcome = lash("run", "agents.py:broken", "Go", "--record", "r.jsonl")
     assert (outcome.code, outcome.err) == (1, "turn      failed: auth: no such key\n")

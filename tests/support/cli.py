@@ -13,8 +13,9 @@ STORE = "--store", "a.db"
 
 AGENTS = '''
 from pathlib import Path
+from threading import Event
 
-from lash_drivers import Agent, ToolContext
+from lash_drivers import Agent, Hooks, ToolContext, tool
 from lash_drivers.testing import ScriptedModel, ScriptedTurn as Turn
 from lash_py import Policy
 
@@ -38,6 +39,24 @@ def hang(ctx: ToolContext) -> str:
     return "too late"
 
 
+@tool(background=True)
+def build() -> str:
+    """Build, once the turn that asked for it has had its last reply."""
+    replied.wait()
+    return "built"
+
+
+@tool(background=True, daemon=True)
+def watch(ctx: ToolContext) -> None:
+    """Watch for ever."""
+    ctx.wait_cancelled()
+
+
+def order(ctx: ToolContext) -> str:
+    """Order something that arrives days later."""
+    return ctx.register_task().id
+
+
 def playing(*turns, **options):
     return Agent(ScriptedModel(*turns), tools=[add, ship, hang], **options)
 
@@ -48,6 +67,16 @@ agent = playing(
 )
 careful = playing(
     Turn().tool_call("ship", {"version": "1"}).text("Done."), policy=Policy(ask="ship")
+)
+replied = Event()
+patient = Agent(
+    ScriptedModel(Turn().tool_call("build").text("Started."), Turn().text("It is built.")),
+    tools=[build],
+    hooks=Hooks(after_turn=lambda *_: replied.set()),
+)
+endless = Agent(
+    ScriptedModel(Turn().tool_call("watch").tool_call("order").text("Ordered.")),
+    tools=[watch, order],
 )
 stuck = playing(Turn().tool_call("hang"), Turn().text("Back."))
 broken = playing(Turn().fail("auth", "no such key"))

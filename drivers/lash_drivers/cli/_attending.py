@@ -55,7 +55,7 @@ def attend(args: Namespace, *, create: bool) -> Iterator[Attendant]:
 class Attendant:
     def __init__(self, driver: Driver, session: Any, store: Store, args: Namespace) -> None:
         self.stored = StoredSession(store, session.id)
-        self.printer = Printer(full=args.full)
+        self.printer = Printer(self.stored.machine.tasks, full=args.full)
         self._driver = driver
         self._session = session
         self._store_name: str | None = args.store
@@ -76,11 +76,15 @@ class Attendant:
             result = self._follow(prompt)
             with suppress(EOFError):
                 while self._answer(result) or (wait_for_tasks and self.has_work):
+                    printed = self._steps.next
                     result = self._follow(None)
+                    if self._steps.next == printed and not result.questions:
+                        break  # what is left is not the kind of work that anybody waits for
                 if wait_for_tasks:  # a queued turn can end before it is followed
                     self._steps.catch_up()
                     result = self.stored.machine.result() or result
         except KeyboardInterrupt:
+            self.printer.note_ctrl_c()
             self._driver.call(self._session.cancel)
             self._steps.catch_up()
             say(label("turn"), _display.status(TurnStatus.CANCELLED), stderr=True)
@@ -125,20 +129,20 @@ class _Steps:
     def __init__(self, stored: StoredSession, printer: Printer) -> None:
         self._stored = stored
         self._printer = printer
-        self._next = next(stored.rows(stored.head)).steps
+        self.next = next(stored.rows(stored.head)).steps
         self._is_level = False  # with the stream that is being read
         self._lock = threading.Lock()  # after Ctrl-C, an async driver's reader may still be going
 
     def take(self, step: Step) -> None:
         with self._lock:
             if step.index is not None:
-                if step.index > self._next:
-                    self._print(islice(self._stored.steps(self._next), step.index - self._next))
+                if step.index > self.next:
+                    self._print(islice(self._stored.steps(self.next), step.index - self.next))
                 self._print([step])
                 self._is_level = True
                 return
             if not self._is_level:
-                missed = list(self._stored.steps(self._next))
+                missed = list(self._stored.steps(self.next))
                 if any(isinstance(each.item, AssistantMessage) for each in missed):
                     return  # this may be a piece of that reply, which will be printed whole
                 self._print(missed)
@@ -147,12 +151,12 @@ class _Steps:
 
     def catch_up(self) -> None:
         with self._lock:
-            self._print(self._stored.steps(self._next))
+            self._print(self._stored.steps(self.next))
             self._printer.end_line()
             self._is_level = False
 
     def _print(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            if step.index is not None and step.index >= self._next:
-                self._next = step.index + 1
+            if step.index is not None and step.index >= self.next:
+                self.next = step.index + 1
                 self._printer(step)

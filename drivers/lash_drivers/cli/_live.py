@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from lash_drivers.cli import _display
 from lash_drivers.cli._display import indent, label
-from lash_drivers.cli._terminal import Piece, one_line, say
+from lash_drivers.cli._terminal import Piece, console, one_line, say
 from lash_drivers.tools import to_json
 from lash_py import (
     AssistantMessage,
@@ -32,18 +34,21 @@ class Printer:
     `typed` is a prompt that is on the screen already.
     """
 
-    def __init__(self, *, full: bool) -> None:
+    def __init__(self, tasks: Iterable[Task], *, full: bool) -> None:
         self.typed: str | None = None
         self.is_blank = True
         self._full = full
+        self._delegated = {task.run_id for task in tasks}
         self._streamed = ""
         self._is_mid_line = False
         self._statuses: dict[str, object] = {}
 
     def __call__(self, step: Step) -> None:
         self.is_blank = False
-        is_root = step.run_id.startswith("r")
         item = step.item
+        if isinstance(item, Task):
+            self._delegated.add(item.run_id)
+        is_root = step.run_id not in self._delegated
         if isinstance(item, Delta):
             if is_root and item.kind is DeltaKind.ANSWER:
                 self._stream(item.text)
@@ -62,6 +67,9 @@ class Printer:
             self._is_mid_line = False
             say()
 
+    def note_ctrl_c(self) -> None:
+        self._is_mid_line |= console().is_terminal  # which has echoed "^C"
+
     def _stream(self, text: str) -> None:
         if not text:
             return
@@ -74,6 +82,8 @@ class Printer:
         match item := step.item:
             case UserMessage() if is_root and item.text == self.typed:
                 self.typed = None
+            case UserMessage() if not is_root:
+                return [[label("prompt", "cyan"), indent(_display.content(item.parts))]]
             case AssistantMessage():  # each of its calls is a step of its own
                 lines = _display.message_lines(item, full=self._full)
                 return lines[: len(lines) - len(item.calls)]

@@ -24,13 +24,12 @@ def add_files(parser: ArgumentParser) -> None:
     )
 
 
-def add_store(parser: ArgumentParser) -> None:
-    """Add the store that a command cannot do without."""
+def add_store(parser: ArgumentParser, *, optional: bool = False) -> None:
     default = os.environ.get("LASH_STORE") or None
     parser.add_argument(
         "--store",
         default=default,
-        required=default is None,
+        required=default is None and not optional,
         help="a SQLite file or a postgresql:// URL (default: $LASH_STORE)",
     )
 

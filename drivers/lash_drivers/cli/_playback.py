@@ -10,7 +10,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from attrs import Factory, define, frozen
+from attrs import Factory, define, evolve, frozen
 
 from lash_drivers import Agent
 from lash_drivers.cli import _stored
@@ -21,6 +21,7 @@ from lash_drivers.stores import Store
 from lash_drivers.tools import ToolContract, ToolManifest, ToolProvider
 from lash_py import (
     AssistantMessage,
+    Attachment,
     Limits,
     Message,
     ModelError,
@@ -28,6 +29,7 @@ from lash_py import (
     ModelRequest,
     Notice,
     SessionExists,
+    Text,
     ToolError,
     ToolResult,
     TurnFailed,
@@ -73,7 +75,7 @@ def play(
     """Play a conversation in a new session, whose id is `name` unless that is taken."""
     if problem := obstacle(conversation):
         return Played(difference=Difference(problem.position, problem.text))
-    script = Script(conversation)
+    script = Script(_without_lost_files(conversation))
     stage = _Stage(script, conversation)
     with driver.runtime(stage.agent, store) as runtime:
         create = partial(runtime.session, history=script.seed, blobs=conversation.blobs)
@@ -94,6 +96,22 @@ def play(
             tick()
     stage.finish(_stored.read_machine(store, session.id)[1].messages)
     return Played(session.id, stage.difference, stage.counts)
+
+
+def _without_lost_files(conversation: Conversation) -> Conversation:
+    """Put a mark for each file whose bytes a recording was not given: no session would take it."""
+
+    def marked(part: Any) -> Any:
+        is_lost = isinstance(part, Attachment) and part.sha256 not in conversation.blobs
+        return Text(f"[attachment {part.sha256}]") if is_lost else part
+
+    messages = [
+        evolve(each, content=tuple(map(marked, each.content)))
+        if isinstance(each, UserMessage | ToolResult) and not isinstance(each.content, str)
+        else each
+        for each in conversation.messages
+    ]
+    return evolve(conversation, messages=messages)
 
 
 def _new_session(create: Callable[[str], Any], store: Store, name: str) -> Any:

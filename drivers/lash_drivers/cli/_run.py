@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from lash_drivers.cli import _attending, _exits
+from lash_drivers.cli import _attending, _exits, _options
 from lash_drivers.cli._asking import read_line
 from lash_drivers.cli._display import indent, label
 from lash_drivers.cli._terminal import say
@@ -18,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "prompt", nargs="?", metavar="PROMPT", help="- is standard input; with none, it is a chat"
     )
-    parser.add_argument("--store", help="a SQLite file or a postgresql:// URL (default: memory)")
+    _options.add_store(parser, optional=True)
     parser.add_argument("--session", metavar="ID", help="go on with this session, or make it")
     _attending.add_options(parser)
 

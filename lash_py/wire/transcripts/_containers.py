@@ -95,8 +95,9 @@ def _is_message(value: Any) -> bool:
 
 
 def _is_body(value: Mapping[str, Any]) -> bool:
-    if isinstance(value.get("input"), str):  # data sets have an "input" too, beside the messages
-        return "messages" in value or "model" in value or not _inner(value, _WRAPPERS)
+    if isinstance(value.get("input"), str):  # data sets have an "input" too
+        is_example = "output" in value or _inner(value, _WRAPPERS)
+        return "messages" in value or "model" in value or not is_example
     return "messages" in value or isinstance(value.get("input"), list)
 
 

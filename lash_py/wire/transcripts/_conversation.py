@@ -8,8 +8,11 @@ from attrs import field, frozen
 
 from lash_py._errors import FormatError
 from lash_py._messages import Message
+from lash_py._model import ModelRequest, Purpose
 from lash_py._recording import Recording
-from lash_py._spec import ToolSpec, to_tools
+from lash_py._session import Task
+from lash_py._spec import AgentSpec, ToolSpec, to_tools
+from lash_py.effects import CallModel, Publish, UpdateTask
 from lash_py.machine import Machine
 from lash_py.machine.machine import unwrap
 from lash_py.wire.transcripts._pairing import Placed, Problem, ProblemKind, tidy
@@ -58,20 +61,32 @@ class Conversation:
 
     @classmethod
     def from_recording(cls, recording: Recording) -> Conversation:
-        """Give the root's conversation as it was recorded, whether or not it still replays."""
+        """Give the root's conversation as it was recorded, whether or not it still replays.
+
+        Its instructions and tools are those of the root's last request.
+        """
         state = unwrap(Machine.restore(recording.start))
         archive, root_id = state.archive, state.root_id
+        offer: AgentSpec | ModelRequest = state.agents[state.root.agent_id]
+        others = {*archive.logs, *state.runs} - {root_id}
         for entry in recording.entries:
             for record in entry.records:
                 archive.add(record)
-        # A hand-off gives the root a new run, and only the root's runs have ids of this form.
-        root_id = next((id for id in reversed(archive.logs) if id[0] == "r"), root_id)
+            for effect in entry.effects:
+                match effect:
+                    case UpdateTask(task=Task(run_id=str(run_id))):
+                        others.add(run_id)
+                    case Publish(run_id=run_id) if run_id not in others and run_id != root_id:
+                        others.add(root_id)  # a hand-off gives the root a new run
+                        root_id = run_id
+                    case CallModel(request=request) if request.run_id == root_id:
+                        offer = request if request.purpose is Purpose.TURN else offer
         given = (Placed(f"messages[{i}]", each) for i, each in enumerate(archive.history(root_id)))
         placed, problems = tidy(given, joins_replies=True, continues=False)
         return cls(
             [each.message for each in placed],
-            instructions=archive.specs[-1].instructions,
-            tools=archive.specs[-1].tools,
+            instructions=offer.instructions,
+            tools=offer.tools,
             blobs=recording.blobs,
             problems=tuple(problems),
             positions=tuple(each.position for each in placed),

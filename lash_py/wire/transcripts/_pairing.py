@@ -73,6 +73,7 @@ class _Round:
     first: Placed | None = None
     parts: list[Part] = Factory(list)
     calls: list[_Call] = Factory(list)
+    ids: set[str] = Factory(set)
     open: dict[str, deque[_Call]] = Factory(dict)
     answered: dict[str, _Call] = Factory(dict)
     others: list[Placed] = Factory(list)
@@ -150,8 +151,11 @@ class _Pairing:
 
     def _add_call(self, call: ToolCall, position: str) -> ToolCall:
         round, given_id = self.rounds[-1], call.id or call.provider_id
-        usable = given_id and given_id not in round.open
-        call = evolve(call, id=given_id if usable else f"{given_id}#{len(round.calls) + 1}")
+        id = given_id
+        while not id or id in round.ids:
+            id += f"#{len(round.calls) + 1}"
+        round.ids.add(id)
+        call = evolve(call, id=id)
         entry = _Call(call, given_id, self._order, position, round, len(round.obstacles))
         round.calls.append(entry)
         round.open.setdefault(given_id, deque()).append(entry)

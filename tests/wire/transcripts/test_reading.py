@@ -71,6 +71,7 @@ def test_every_container_is_read_and_its_format_detected(format, count, contain)
         ([{"Messages": 1}], "this object has 'Messages'"),
         ([{"messages": "[]"}], '"messages" must be a list of messages, not text'),
         ([{"chosen": [user("a")], "rejected": [user("b")]}], "both 'chosen' and 'rejected'"),
+        ([{"instruction": "Add", "input": "2, 3", "output": "5"}], "this object has 'instruction'"),
         ([[user("a"), None]], r"\[1\]: expected a message, not null"),
         ([[{"role": "robot", "content": "x"}]], "the role 'robot'"),
         ([[{"role": "user", "parts": [{"text": "x"}]}]], '"parts" where "content" is expected'),
@@ -120,6 +121,12 @@ def test_calls_with_one_id_or_none_pair_by_name_and_then_in_order(id):
     conversation = read_conversation([user("Go"), reply, *results])
     assert [each[1] for each in gist(conversation.messages)[2:]] == ["x1", "y", "x2"]
     assert conversation.problems == ()
+
+
+def test_an_id_that_is_made_up_is_not_one_that_another_call_has():
+    ids = "x", "x", "x#2"
+    messages = [assistant(None, *map(call, ids)), *map(result, ids)]
+    assert len({each.call_id for each in read_conversation(messages).messages[1:]}) == 3
 
 
 def test_legacy_function_calls_and_parsed_values_are_read():
