@@ -86,9 +86,9 @@ def on_configured(s: State, event: events.Configured) -> None:
 
 
 def rename(s: State, old: str, new: str) -> None:
-    """The session's own agent may go by another name in a new spec."""
+    """The session's own agent may go by another name in a new spec, in all its runs."""
     for run in s.runs.values():
-        run.agent_id = new if run.agent_id == old and not run.task_id else run.agent_id
+        run.agent_id = new if run.agent_id == old else run.agent_id
         run.bound_by = tuple(new if each == old else each for each in run.bound_by)
 
 

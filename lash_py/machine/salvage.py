@@ -171,6 +171,8 @@ class _Reader:
             case effects.CallModel() | effects.CallTool() | effects.Check() | effects.StartTimer():
                 self.pending[effect.id] = effect
                 s.effect_count = max(s.effect_count, effect.id)
+                if isinstance(effect, effects.CallModel):
+                    self._note_turn(effect.request.run_id, effect.request.turn)
             case effects.SpawnTask():
                 self.pending[effect.task.id] = effect
                 s.effect_count += 1
@@ -191,18 +193,21 @@ class _Reader:
                 self._note_step(effect)
 
     def _note_step(self, step: effects.Publish) -> None:
-        s, item, root = self.s, step.item, self.s.root
+        s, item = self.s, step.item
         if isinstance(item, ToolResult):
             self.results[item.call_id] = item
         elif isinstance(item, ToolCall):
             s.call_count = max(s.call_count, _count(item.id))
         elif isinstance(item, Question):
             s.question_count = max(s.question_count, _count(item.id))
-        if step.run_id == root.id:
-            if step.turn > root.turns:
-                root.turns, root.turn = step.turn, Turn(step.turn)
-            if isinstance(item, TurnResult):
-                root.turn = None
+        self._note_turn(step.run_id, step.turn)
+        if isinstance(item, TurnResult) and step.run_id == s.root_id:
+            s.root.turn = None
+
+    def _note_turn(self, run_id: str, number: int) -> None:
+        root = self.s.root
+        if run_id == root.id and number > root.turns:
+            root.turns, root.turn = number, Turn(number)
 
 
 def _count(name: str) -> int:

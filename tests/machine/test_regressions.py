@@ -7,6 +7,7 @@ from attrs import evolve
 
 from lash_py import (
     AgentSpec,
+    Allow,
     ErrorKind,
     Machine,
     Policy,
@@ -16,6 +17,7 @@ from lash_py import (
     ToolSpec,
     TurnResult,
     TurnStatus,
+    UserMessage,
     effects,
     events,
     from_data,
@@ -136,3 +138,24 @@ def test_a_malformed_request_is_refused_before_it_can_half_apply():
         requests.HandOff("carry on", writes={"cart": []})
     with pytest.raises(ProtocolError, match="offer"):
         requests.OfferTools(offer=["add"])
+
+
+def test_a_child_run_of_the_root_agent_follows_it_to_a_new_name_and_policy():
+    s = ByHand(SPEC)
+    s.prompt()
+    s.reply(call("add"))
+    s.ask(s.newest(effects.CallTool).id, requests.StartRun("agent", "help"))
+    s.send(events.Configured(evolve(SPEC, name="renamed", policy=Policy(deny=["add"]))))
+    s.reply(call("add"), run="t1")
+    assert s.machine.history("t1")[-1].error is ErrorKind.DENIED
+
+
+def test_a_salvage_ends_a_turn_that_only_a_hooks_completion_had_shown():
+    s = ByHand(AgentSpec(gates=["prompt"]))
+    s.prompt("left unscreened")
+    s.send(events.TurnCancelled())
+    s.prompt("next")
+    s.send(events.Checked(s.newest(effects.Check).id, Allow()))
+    s.ask(s.newest(effects.Check).id, requests.Complete([UserMessage("is this safe?")]))
+    machine = salvaged(s, at=4).machine
+    assert (machine.run().turn, machine.result().status) == (1, TurnStatus.FAILED)

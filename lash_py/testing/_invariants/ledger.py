@@ -122,9 +122,9 @@ class Ledger:
         old, self.spec = self.spec.name, spec
         self.agents.update((agent.name, agent) for agent in spec.walk())
         if old != spec.name:
-            if self.root.agent_id == old:
-                self.root.agent_id = spec.name
             for run in self.runs.values():
+                if run.agent_id == old and (run is self.root or run.task_id in self.running):
+                    run.agent_id = spec.name
                 run.above = tuple(spec.name if each == old else each for each in run.above)
 
     def note_work(self, effect: effects.Effect) -> None:
