@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: test test-services lint format coverage faults soak
+.PHONY: demo test test-services lint format coverage faults soak
 
 $(VENV)/.installed: pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
@@ -24,6 +24,16 @@ faults: $(VENV)/.installed
 
 soak: $(VENV)/.installed
 	$(BIN)/python -m tests.soak.events
+
+# The demo has an environment of its own, with the base package only, so that it starts quickly.
+.venv-demo/.installed: pyproject.toml
+	@echo "Installing lash-py into .venv-demo, once..."
+	@test -x .venv-demo/bin/pip || $(PYTHON) -m venv .venv-demo
+	@.venv-demo/bin/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+demo: .venv-demo/.installed
+	@.venv-demo/bin/python examples/demo.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check
