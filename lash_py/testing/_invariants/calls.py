@@ -85,6 +85,9 @@ class CallWatcher(Watcher):
         if type(effect) is effects.CallTool:
             self._start(self.ledger.runs[effect.run_id], effect.call)
             self._take_slot(effect)
+        elif type(effect) is effects.Check and isinstance(effect.subject, ToolCall):
+            if seen := self.calls.get(effect.subject.id):
+                seen.concern = False  # the hooks are asked afresh
         elif type(effect) is effects.SpawnTask:
             task = effect.task
             if task.background and task.call and task.launches == effect.attempt == 1:

@@ -8,8 +8,8 @@ from attrs import Factory, define
 
 from lash_py import effects, events
 from lash_py._errors import LashError
-from lash_py._messages import ToolCall, ToolResult, UserMessage
-from lash_py._session import Question, Task, TaskStatus, TurnResult
+from lash_py._messages import ToolCall, ToolResult
+from lash_py._session import Progress, Question, Task, TaskStatus, TurnResult
 from lash_py._spec import AgentSpec
 from lash_py.machine.state import State
 
@@ -94,15 +94,6 @@ class Ledger:
             return asker in self.pending
         return asker in self.spawned or (asker in self.running and self.running[asker].outside)
 
-    def is_screening(self, run: SeenRun) -> bool:
-        """A turn that begins with a prompt's `Check` shows nothing else until that is answered."""
-        return any(
-            type(each) is effects.Check
-            and type(each.subject) is UserMessage
-            and each.run_id == run.id
-            for each in self.pending.values()
-        )
-
     def note_event(self, event: events.Event) -> None:
         self.answered = self.pending.pop(event.id, None) if isinstance(event, Answer) else None
         self.asked = None
@@ -145,8 +136,9 @@ class Ledger:
         if not run.agent_id:
             run.agent_id = getattr(source, "agent_id", "")
         # The number on a prompt's check may be that of a turn to come, and on a task of one past.
+        # Progress is not journalled, so nothing may depend on having seen it.
         shown = type(effect) is effects.CallModel or (
-            type(effect) is effects.Publish and type(effect.item) is not Task
+            type(effect) is effects.Publish and type(effect.item) not in (Task, Progress)
         )
         if shown and source.turn > run.ended:
             require(
