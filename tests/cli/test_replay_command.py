@@ -167,6 +167,21 @@ def test_a_changed_line_in_a_recording_is_caught_and_located(lash):
     assert (outcome.code, outcome.out[:17]) == (1, "<stdin>: line 4: ")
 
 
+def test_an_agent_is_replayed_against_a_recording_and_its_tools_run_only_if_asked(lash):
+    def replayed(*words):
+        return lash("replay", "r.jsonl", "--agent", "agents.py", *words)
+
+    lash("run", "agents.py", "Add", "--record", "r.jsonl")
+    source = Path("agents.py").read_text()
+    Path("agents.py").write_text(source.replace("a + b", "a * b + 60"))
+    assert counts(replayed("--json")) == [1, 1, 2, 1, 0]
+    assert replayed("--run-tool", "ship").code == 0
+    outcome = replayed("--run-tools")
+    assert (outcome.code, "66" in outcome.out) == (1, True)
+    assert replayed("--run-tool", "add", "--mask", r"\d+").code == 0
+    assert replayed(*STORE).code == replayed("--mask", "(").code == 2
+
+
 def test_a_torn_recording_replays_with_a_warning(lash):
     lash("run", "agents.py", "Add", "--record", "r.jsonl")
     outcome = lash("replay", "-", "--json", stdin=Path("r.jsonl").read_text()[:-30])

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from lash_drivers.cli import _exits, _options
+from lash_drivers.cli._agents import load_agent
 from lash_drivers.cli._inputs import Inputs, place_of
 from lash_drivers.cli._terminal import counted, write_json
-from lash_py import Recording, events, replay
+from lash_py import AssistantMessage, ConfigError, Recording, UserMessage, events, replay
 from lash_py.wire.transcripts import Conversation
 
 if TYPE_CHECKING:
+    from lash_drivers import Agent
     from lash_drivers.cli._drivers import Driver
     from lash_drivers.stores import Store
 
@@ -35,10 +37,29 @@ def configure(parser: ArgumentParser) -> None:
     _options.add_files(parser)
     parser.add_argument("--driver", choices=_options.DRIVERS, help="(default: sync)")
     parser.add_argument("--store", help="keep the sessions: a SQLite file or a postgresql:// URL")
+    parser.add_argument(
+        "--agent", metavar="FILE.py[:agent]", help="run this agent on the recorded replies"
+    )
+    parser.add_argument("--run-tools", action="store_true", help="with --agent: run all for real")
+    parser.add_argument(
+        "--run-tool", action="append", default=[], metavar="NAME", help="with --agent: run this one"
+    )
+    parser.add_argument(
+        "--mask",
+        action="append",
+        default=[],
+        type=_pattern,
+        metavar="REGEX",
+        help="with --agent: text that always differs",
+    )
     _options.add_json(parser)
 
 
 def run(args: Namespace) -> int:
+    if args.agent is None and (args.run_tools or args.run_tool or args.mask):
+        raise ConfigError("--run-tools, --run-tool and --mask go with --agent")
+    if args.agent is not None and (args.driver or args.store):
+        raise ConfigError("--agent keeps the recorded order of events, with no --driver or --store")
     with ExitStack() as stack:
         inputs = stack.enter_context(Inputs(args.files, format=args.format, quiet=args.json))
         replayer = _Replayer(args, inputs, stack)
@@ -53,12 +74,25 @@ def run(args: Namespace) -> int:
     return _exits.ERROR if inputs.errors else _exits.FOUND if counts["diverged"] else _exits.OK
 
 
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _line_of(conversation: Conversation, position: str) -> int | None:
+    found = re.match(r"line (\d+)", conversation.place or position)
+    return int(found[1]) if found else None
+
+
 class _Replayer:
     def __init__(self, args: Namespace, inputs: Inputs, stack: ExitStack) -> None:
         self.counts: Counter[str] = Counter()
         self.divergences: list[dict[str, Any]] = []
         self.sessions: list[str] = []
         self._args = args
+        self._agent = None if args.agent is None else load_agent(args.agent)
         self._inputs = inputs
         self._stack = stack
         self._numbers: Counter[str] = Counter()
@@ -69,12 +103,15 @@ class _Replayer:
     def take(self, file: str, found: Recording | Conversation) -> None:
         self.counts["conversations"] += 1
         self._numbers[file] += 1
-        if isinstance(found, Recording):
-            is_same = self._replay_recording(file, found)
-        elif found.held_by_server:
+        self.counts["recordings"] += isinstance(found, Recording)
+        if isinstance(found, Conversation) and found.held_by_server:
             self.counts["held_by_server"] += 1
             self._inputs.note_held(file, found)
             return
+        if self._agent is not None:
+            is_same = self._replay_agent(file, found, self._agent)
+        elif isinstance(found, Recording):
+            is_same = self._replay_recording(file, found)
         else:
             is_same = self._play(file, found, self.counts)
         self.counts["replayed" if is_same else "diverged"] += 1
@@ -98,7 +135,6 @@ class _Replayer:
 
     def _replay_recording(self, file: str, recording: Recording) -> bool:
         outcome = replay(recording)
-        self.counts["recordings"] += 1
         for entry in recording.entries[: outcome.entries]:
             self.counts["prompts"] += isinstance(entry.event, events.Prompted)
             if isinstance(entry.event, events.ModelReplied):
@@ -110,6 +146,28 @@ class _Replayer:
         if self._args.driver or self._args.store:
             return self._play(file, Conversation.from_recording(recording), Counter())
         return True
+
+    def _replay_agent(self, file: str, found: Recording | Conversation, agent: Agent[Any]) -> bool:
+        from lash_drivers.testing import replay_agent
+
+        def mask(text: str) -> str:
+            for pattern in self._args.mask:
+                text = pattern.sub("<masked>", text)
+            return text
+
+        run_tools = self._args.run_tools or self._args.run_tool
+        outcome = replay_agent(found, agent, run_tools=run_tools, mask=mask)
+        for message in outcome.machine.messages:
+            self.counts["prompts"] += isinstance(message, UserMessage)
+            if isinstance(message, AssistantMessage):
+                self.counts["replies"] += 1
+                self.counts["tool_calls"] += len(message.calls)
+        if (difference := outcome.difference) is not None:
+            place, line = file, difference.line
+            if isinstance(found, Conversation):
+                place, line = place_of(file, found), _line_of(found, difference.place)
+            self._report(file, f"{place}: {difference}", line=line, position=difference.place)
+        return outcome.ok
 
     def _play(self, file: str, conversation: Conversation, counts: Counter[str]) -> bool:
         from lash_drivers.cli._drivers import open_driver
@@ -129,9 +187,9 @@ class _Replayer:
             self.sessions.append(played.session_id)
         if (found := played.difference) is None:
             return True
-        line = re.match(r"line (\d+)", conversation.place or found.position)
+        line = _line_of(conversation, found.position)
         text = f"{place_of(file, conversation)}: {found}"
-        self._report(file, text, line=int(line[1]) if line else None, position=found.position)
+        self._report(file, text, line=line, position=found.position)
         return False
 
     def _report(self, file: str, text: str, *, line: int | None, position: str) -> None:

@@ -32,7 +32,8 @@ _NO_RESULT = "The transcript ends before this call's result."
 class Expected:
     """A message that the session must come to hold, and where the transcript has it.
 
-    A result that is `missing` there may be any error.
+    A result that is `missing` there may be any error, as may an error with no text: a driver
+    gives the model some words for it.
     """
 
     message: Message
@@ -40,7 +41,7 @@ class Expected:
     missing: bool = False
 
     def matches(self, actual: Message) -> bool:
-        if self.missing:
+        if self.missing or essence(self.message) == ("error", ""):
             return isinstance(actual, ToolResult) and actual.error is not None
         return essence(actual) == essence(self.message)
 
