@@ -1,0 +1,137 @@
+"""Every driver behind the sync driver's API, so that one plain test runs on them all.
+
+An async runtime lives on an event loop in a thread of its own. Each call goes to that loop, and
+the test's thread waits for it.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, ExitStack
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from lash_drivers import sync
+from lash_drivers._agent import Agent, OutputT
+from lash_drivers._core.session import AsyncSession
+from lash_drivers._core.streams import AsyncStream, AsyncSubscription
+from lash_drivers._stored_session import StoredSession
+from lash_drivers.stores import Store, open_store
+from lash_py import ConfigError, Recording
+
+if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortal
+
+DRIVERS = ["sync", "trio", "asyncio"]
+
+
+class Blocking:
+    """Makes an async runtime, session, stream or subscription, `inner`, look like the sync one."""
+
+    def __init__(self, portal: BlockingPortal, inner: Any) -> None:
+        self._portal = portal
+        self.inner = inner
+
+    def _call(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        async def call() -> Any:
+            value = fn(*args, **options)
+            return await value if inspect.isawaitable(value) else value
+
+        value = self._portal.call(call)
+        is_async = isinstance(value, AsyncSession | AsyncStream | AsyncSubscription)
+        return Blocking(self._portal, value) if is_async else value
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self.inner, name)
+        if not inspect.ismethod(value):
+            return value
+        return lambda *args, **options: self._call(value, *args, **options)
+
+    def __enter__(self) -> Self:
+        self._call(self.inner.__aenter__)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._call(self.inner.__aexit__, *exception)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if (step := self._call(anext, self.inner, None)) is None:
+            raise StopIteration
+        return step
+
+
+class BlockingRuntime(Blocking):
+    def __init__(self, backend: str, runtime: AbstractAsyncContextManager[Any]) -> None:
+        from anyio.from_thread import start_blocking_portal
+
+        with ExitStack() as stack:
+            portal = stack.enter_context(start_blocking_portal(backend))
+            started = stack.enter_context(portal.wrap_async_context_manager(runtime))
+            super().__init__(portal, started)
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Driver:
+    """Opens runtimes of the driver `sync`, `trio` or `asyncio`, all with the sync driver's API.
+
+    `close` closes those that are still open.
+    """
+
+    def __init__(self, name: str) -> None:
+        if name not in DRIVERS:
+            raise ConfigError(f"the drivers are {', '.join(DRIVERS)}; there is no {name!r}")
+        self.name = name
+        self._runtimes = ExitStack()
+        self._stores: list[Any] = []
+
+    def runtime(self, agent: Agent[OutputT], **options: Any) -> sync.Runtime[OutputT]:
+        """Open a runtime. The `options` are those of the driver's own `Runtime`."""
+        runtime = importlib.import_module(f"lash_drivers.{self.name}").Runtime(agent, **options)
+        if self.name != "sync":
+            runtime = BlockingRuntime(self.name, runtime)
+        self._runtimes.callback(runtime.close)
+        # A runtime closes the store that it opened by a path, so that is opened again to be read.
+        place = options.get("store")
+        if (store := runtime.store if place is None else place) not in self._stores:
+            self._stores.append(store)
+        return cast("sync.Runtime[OutputT]", runtime)
+
+    def session(
+        self, agent: Agent[OutputT], id: str = "s", **options: Any
+    ) -> sync.Session[OutputT]:
+        """Open a runtime with these `options`, and a session in it."""
+        return self.runtime(agent, **options).session(id)
+
+    def recordings(self) -> Iterator[tuple[str, Recording]]:
+        """Yield the id and recording of each session in the stores of this driver's runtimes."""
+        for place in self._stores:
+            store = open_store(place)
+            try:
+                yield from _recordings(store)
+            finally:
+                if store is not place:
+                    store.close()
+
+    def close(self) -> None:
+        """Close every runtime, the newest first."""
+        self._runtimes.close()
+
+
+def _recordings(store: Store) -> Iterator[tuple[str, Recording]]:
+    after = None
+    while page := store.sessions(after=after):
+        yield from ((each.id, StoredSession(store, each.id).recording()) for each in page)
+        after = page[-1].id

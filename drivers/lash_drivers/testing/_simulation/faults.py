@@ -1,0 +1,105 @@
+"""What may go wrong in a simulation, and the dice that decide when it does."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from random import Random
+from typing import Any
+
+from attrs import Attribute, field, frozen
+
+from lash_py import ConfigError, ModelError, ModelErrorKind
+
+
+class FaultKind(StrEnum):
+    """The kinds of fault that a simulation injects."""
+
+    MODEL_ERROR = "model_error"
+    TIMEOUT = "timeout"
+    CANCEL = "cancel"
+    FAILED_COMMIT = "failed_commit"
+    CRASH = "crash"
+
+
+@frozen
+class Fault:
+    """A fault that struck when the recording's last entry was number `entry`."""
+
+    kind: FaultKind
+    entry: int
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} at entry {self.entry}: {self.detail}"
+
+
+def _chance(_: Any, attribute: Attribute[Any], value: Any) -> None:
+    if type(value) not in (int, float) or not 0 <= value <= 1:
+        raise ConfigError(f"{attribute.name} must be a chance from 0 to 1, not {value!r}")
+
+
+def _count(_: Any, attribute: Attribute[Any], value: Any) -> None:
+    if type(value) is not int or value < 0:
+        raise ConfigError(f"{attribute.name} must be a whole number, not {value!r}")
+
+
+@frozen(kw_only=True)
+class Faults:
+    """The chance of each fault at each opportunity. Those that are left out never happen.
+
+    - `model_errors`: a model call fails with a rate limit, a server error or a lost connection.
+    - `timeouts`: a job hangs, before or after its work, until a timer that is running has fired.
+    - `cancels`: the session is cancelled while a job runs, by this process or by another.
+    - `failed_commits`: the store reports a failure, though it may have kept the commit.
+    - `crashes`: the process dies just before or just after a commit, and starts again.
+
+    After `limit` faults there are no more, so that every simulation can end.
+    """
+
+    model_errors: float = field(default=0.0, validator=_chance)
+    timeouts: float = field(default=0.0, validator=_chance)
+    cancels: float = field(default=0.0, validator=_chance)
+    failed_commits: float = field(default=0.0, validator=_chance)
+    crashes: float = field(default=0.0, validator=_chance)
+    limit: int = field(default=10, validator=_count)
+
+
+EVERY_FAULT = Faults(model_errors=0.1, timeouts=0.1, cancels=0.02, failed_commits=0.04, crashes=0.1)
+
+_MODEL_ERRORS = (
+    ModelError(ModelErrorKind.RATE_LIMIT, "simulated rate limit", status=429),
+    ModelError(ModelErrorKind.RATE_LIMIT, "simulated rate limit", status=429, retry_after=20),
+    ModelError(ModelErrorKind.SERVER, "simulated server error", status=500),
+    ModelError(ModelErrorKind.CONNECTION, "simulated time-out of the connection"),
+)
+
+
+class Fate:
+    """All the chance in one simulation. `entry` is kept up by the store."""
+
+    def __init__(self, seed: int, faults: Faults, crash_at: int | None) -> None:
+        self.random = Random(f"{seed}")  # as a number, a seed and its negative would be the same
+        self.faults = faults
+        self.crash_at = crash_at
+        self.struck: list[Fault] = []
+        self.entry = 0
+
+    def rolls(self, chance: float) -> bool:
+        return self.random.random() < chance and len(self.struck) < self.faults.limit
+
+    def flip(self) -> bool:
+        return self.random.random() < 0.5
+
+    def note(self, kind: FaultKind, detail: str) -> None:
+        self.struck.append(Fault(kind, self.entry, detail))
+
+    def delay(self) -> float:
+        """Give seconds that are too few for any time-out, and uneven enough for any order."""
+        return float(10 ** self.random.uniform(-6, -3))
+
+    def model_error(self) -> ModelError | None:
+        if not self.rolls(self.faults.model_errors):
+            return None
+        error = self.random.choice(_MODEL_ERRORS)
+        self.note(FaultKind.MODEL_ERROR, str(error))
+        return error

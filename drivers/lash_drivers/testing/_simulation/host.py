@@ -1,0 +1,191 @@
+"""The simulated application: it prompts, answers questions, and starts again after a crash."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from lash_drivers._agent import Agent
+from lash_drivers._core.hub import DepsFactory, Hub
+from lash_drivers._core.poller import POLL_SECONDS
+from lash_drivers._core.session import AsyncSession
+from lash_drivers._core.waiting import Signal, drive
+from lash_drivers._ledger import Ledger
+from lash_drivers._stored_session import StoredSession
+from lash_drivers.testing._simulation.faults import FaultKind
+from lash_drivers.testing._simulation.scheduler import SimulatedScheduler, World
+from lash_drivers.tools import is_async
+from lash_py import (
+    Machine,
+    Message,
+    Question,
+    StoreError,
+    TurnFailed,
+    TurnResult,
+    TurnStatus,
+    effects,
+    events,
+    jsonio,
+)
+
+SESSION_ID = "simulation"
+
+
+@frozen(kw_only=True)
+class Scenario:
+    agent: Agent[Any]
+    prompts: Sequence[events.Prompted]
+    deps: DepsFactory | None
+    answer: Callable[[Question], Any] | None
+    metadata: Mapping[str, Any]
+    history: Sequence[Message]
+    max_steps: int
+
+
+class Host:
+    """It remembers its results and answers through a crash, as a client of the process would."""
+
+    def __init__(self, scenario: Scenario, world: World, nonce: str) -> None:
+        self.results: list[TurnResult[Any]] = []
+        self.last_seen: Machine | None = None
+        self._scenario = scenario
+        self._world = world
+        self._nonce = nonce
+        self._answers: dict[str, Any] = {}
+        self._resumes = self._steps = 0
+        self._keeps_tasks = world.fate.flip()
+
+    def play(self) -> None:
+        while self.last_seen is None:
+            self._live_once()
+
+    def _live_once(self) -> None:
+        """Run one process, until the work is done or it crashes."""
+        store, witness = self._world.store, self._world.witness
+        store.restart()
+        io = self._io = SimulatedScheduler(self._world, self._cancel)
+        hub = Hub(self._scenario.agent, io, store=store, deps=lambda *_: self._deps, cache=1)
+        io.spawn(lambda: drive(self._work(hub)))
+        try:
+            while self.last_seen is None and not store.crashed:
+                self._steps += 1
+                witness.require(io.step(), "never stuck", "all wait, and nothing will wake them")
+                witness.require(
+                    self._steps < self._scenario.max_steps,
+                    "one ending",
+                    "the work has not ended after max_steps steps",
+                )
+                if witness.violation is not None:
+                    raise witness.violation
+        finally:
+            with contextlib.ExitStack() as stack:
+                stack.callback(hub.close)
+                stack.callback(io.close)
+                hub.stop()
+
+    async def _work(self, hub: Hub) -> None:
+        self._session = await self._open(hub)
+        while True:
+            try:
+                for prompt in self._scenario.prompts[len(self.results) :]:
+                    self.results.append(await self._run(prompt))
+                await self._settle()
+            except StoreError:
+                if not any(
+                    each.kind is FaultKind.FAILED_COMMIT for each in self._world.fate.struck
+                ):
+                    raise
+                await self._io.wait(Signal(), self._world.fate.delay())
+            else:
+                self.last_seen = self._look(lambda machine: machine)
+                return
+
+    async def _open(self, hub: Hub) -> AsyncSession[Any]:
+        scenario, io = self._scenario, self._io
+        metadata = jsonio.normalize(scenario.metadata)
+        build = scenario.deps
+        self._deps = build and await io.call(build, is_async(build), SESSION_ID, metadata)
+        if hub.store.info(SESSION_ID) is None:  # made here, since a runtime would draw the nonce
+            _, spec = await hub.describe(io, hub.outfit, metadata, self._deps)
+            first = Machine(
+                spec, session_id=SESSION_ID, nonce=self._nonce, history=scenario.history
+            )
+            Ledger(hub.store, SESSION_ID).create(first, scenario.metadata, {}, io.now())
+        live = await hub.session(
+            io, SESSION_ID, metadata=None, history=None, blobs=None, create=False
+        )
+        self._look = live.look
+        return AsyncSession(live, io)
+
+    async def _result_of(self, event: events.Prompted | events.Resumed) -> TurnResult[Any]:
+        try:
+            return await self._session._call(event).run()
+        except TurnFailed as failure:
+            return failure.result
+
+    async def _run(self, prompt: events.Prompted) -> TurnResult[Any]:
+        """Get a prompt's result. Its key makes it safe to send again after any fault."""
+        result = await self._result_of(prompt)
+        witness = self._world.witness
+        witness.require(prompt.key in witness.returned, "commit first", "a result came too soon")
+        while result.status is TurnStatus.WAITING and self._scenario.answer is not None:
+            await self._answer_all()
+            self._resumes += 1
+            result = await self._result_of(events.Resumed(key=f"resume-{self._resumes}"))
+            own = self._look(lambda machine: machine.result(prompt.key))
+            if own and own.status is not TurnStatus.WAITING and own != result:
+                result = await self._result_of(prompt)  # a later turn has had a result too
+        return result
+
+    async def _answer_all(self) -> None:
+        answer, session = self._scenario.answer, self._session
+        questions = list(session.questions)
+        self._world.fate.random.shuffle(questions)
+        assert answer is not None
+        for question in questions:
+            if question.id not in self._answers:
+                self._answers[question.id] = await self._io.call(answer, is_async(answer), question)
+            await self._io.wait(Signal(), self._world.fate.delay())
+            await session.answer(question.id, self._answers[question.id])
+
+    async def _settle(self) -> None:
+        """Let background work end, apart from daemons and what only the host could move on."""
+        session, store = self._session, self._world.store
+        while True:
+            changed = store.next_commit
+            await session.wait_idle(timeout=0)  # this recovers the work, after a fault
+            if self._scenario.answer is not None and session.questions:
+                await self._answer_all()
+            elif not self._look(_is_settled) or store.inbox(SESSION_ID):
+                await self._io.wait(changed)
+            elif not changed.done:
+                if session.is_idle:
+                    await session.wait_idle()  # for the hooks that only observe
+                if not changed.done:
+                    return
+
+    def _cancel(self) -> None:
+        world, fate = self._world, self._world.fate
+        # The two ways differ in `keep_tasks`, so that the witness can count the letters.
+        if fate.flip():
+            fate.note(FaultKind.CANCEL, "by this process")
+            with contextlib.suppress(StoreError):
+                drive(self._session.cancel(keep_tasks=self._keeps_tasks))
+        else:
+            fate.note(FaultKind.CANCEL, "by another process")
+            letter = events.TurnCancelled(keep_tasks=not self._keeps_tasks)
+            StoredSession(world.store, SESSION_ID).post(letter)
+            world.witness.posted.append(letter)
+            self._io.spawn(lambda: self._io.poll(), fate.delay() if fate.flip() else POLL_SECONDS)
+
+
+def _is_settled(machine: Machine) -> bool:
+    if machine.is_idle or machine.is_at_rest:
+        return True
+    pending = machine.pending
+    return bool(pending) and all(
+        isinstance(each, effects.SpawnTask) and each.task.daemon for each in pending
+    )

@@ -1,0 +1,61 @@
+"""A store in which commits fail and the process crashes."""
+
+from __future__ import annotations
+
+from lash_drivers._core.waiting import Signal
+from lash_drivers.stores import Commit, Lease, MemoryStore
+from lash_drivers.testing._simulation.faults import Fate, FaultKind
+from lash_drivers.testing._simulation.witness import Witness
+from lash_py import StoreError, journal
+
+
+class Crash(BaseException):
+    """The simulated process has died. No `except Exception` can carry on past it."""
+
+
+class FaultyStore(MemoryStore):
+    """Each commit has two `points` for a crash: just before it, and just after."""
+
+    def __init__(self, fate: Fate, witness: Witness) -> None:
+        super().__init__()
+        self.points = 0
+        self.crashed = False
+        self.next_commit: Signal[None] = Signal()
+        self._fate = fate
+        self._witness = witness
+
+    def restart(self) -> None:
+        self.close()
+        self.crashed = False
+
+    def acquire(self, session_id: str) -> Lease:
+        if self.crashed:
+            raise Crash
+        return super().acquire(session_id)
+
+    def commit(self, lease: Lease, commit: Commit) -> None:
+        if self.crashed:
+            raise Crash
+        attempted, self.next_commit = self.next_commit, Signal()
+        attempted.set()
+        if not commit.rows:
+            super().commit(lease, commit)
+            return
+        last = commit.rows[-1]
+        assert isinstance(last, journal.Row)
+        self._pass_point(f"before {type(last.event).__name__} was committed")
+        super().commit(lease, commit)
+        self._witness.committed(commit.rows)
+        self._fate.entry = last.index
+        self._pass_point(f"after {type(last.event).__name__} was committed")
+
+    def _pass_point(self, where: str) -> None:
+        fate, point = self._fate, self.points
+        self.points += 1
+        if fate.rolls(fate.faults.crashes / 2) or point == fate.crash_at:
+            fate.note(FaultKind.CRASH, where)
+            self.crashed = True
+            raise Crash
+        if fate.rolls(fate.faults.failed_commits / 2):
+            fate.note(FaultKind.FAILED_COMMIT, where)
+            raise StoreError("simulated failure of a commit")

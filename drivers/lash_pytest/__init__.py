@@ -1,0 +1,78 @@
+"""The pytest plugin: a runtime fixture for each driver, and a failing test's recordings.
+
+pytest loads this in every project that has lash-py installed. So it is a package of its own,
+and imports nothing of the library until a test asks for one of its fixtures.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from lash_drivers.sync import Runtime
+    from lash_drivers.testing import Driver
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("lash-py").addoption(
+        "--lash-failures",
+        metavar="DIR",
+        help="where to save the recordings of failing tests (default: pytest's temporary folder)",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and call.excinfo is not None and "lash_py" in sys.modules:
+        from lash_pytest._failures import save_recordings
+
+        save_recordings(item, call.excinfo.value, report)
+    return report
+
+
+def _driver(request: pytest.FixtureRequest, name: str) -> Iterator[Driver]:
+    from lash_drivers.testing import Driver
+    from lash_pytest._failures import DRIVERS
+
+    driver = Driver(name)
+    request.node.stash.setdefault(DRIVERS, []).append(driver)
+    yield driver
+    request.node.stash[DRIVERS].remove(driver)
+    driver.close()
+
+
+@pytest.fixture(params=["sync", "trio", "asyncio"])
+def lash_driver(request: pytest.FixtureRequest) -> Iterator[Driver]:
+    """Runs the test once on each driver. It has `name`, `runtime(agent)` and `session(agent)`."""
+    yield from _driver(request, request.param)
+
+
+@pytest.fixture
+def lash_runtime(lash_driver: Driver) -> Callable[..., Runtime[Any]]:
+    """Runs the test once on each driver. Call it as `Runtime`; all have the sync driver's API."""
+    return lash_driver.runtime
+
+
+@pytest.fixture
+def lash_sync_runtime(request: pytest.FixtureRequest) -> Iterator[Callable[..., Runtime[Any]]]:
+    """Opens runtimes of the sync driver, which are closed after the test."""
+    yield from (driver.runtime for driver in _driver(request, "sync"))
+
+
+@pytest.fixture
+def lash_trio_runtime(request: pytest.FixtureRequest) -> Iterator[Callable[..., Runtime[Any]]]:
+    """Opens runtimes of the trio driver, behind the sync driver's API."""
+    yield from (driver.runtime for driver in _driver(request, "trio"))
+
+
+@pytest.fixture
+def lash_asyncio_runtime(request: pytest.FixtureRequest) -> Iterator[Callable[..., Runtime[Any]]]:
+    """Opens runtimes of the asyncio driver, behind the sync driver's API."""
+    yield from (driver.runtime for driver in _driver(request, "asyncio"))
