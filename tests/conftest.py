@@ -9,3 +9,11 @@ def driver(request):
     opened = Driver(request.param)
     yield opened
     opened.close()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rewrite",
+        action="store_true",
+        help="rewrite the golden transcripts and the API listing to show the product as it is",
+    )
