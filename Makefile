@@ -29,7 +29,7 @@ soak: $(VENV)/.installed
 .venv-demo/.installed: pyproject.toml
 	@echo "Installing lash-py into .venv-demo, once..."
 	@test -x .venv-demo/bin/pip || $(PYTHON) -m venv .venv-demo
-	@.venv-demo/bin/python -m pip install --quiet --disable-pip-version-check --editable .
+	@.venv-demo/bin/python -m pip install -qq --disable-pip-version-check --editable .
 	@touch $@
 
 demo: .venv-demo/.installed
