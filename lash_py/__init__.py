@@ -50,6 +50,7 @@ from lash_py._plain import from_data, to_data
 from lash_py._reconcile import Reconciliation, reconcile
 from lash_py._recording import Recorder, Recording
 from lash_py._replay import Divergence, Replay, replay
+from lash_py._rewind import fork, one_turn, rewind
 from lash_py._session import (
     CancelReceipt,
     Goal,
@@ -167,9 +168,12 @@ __all__ = [
     "Writes",
     "effects",
     "events",
+    "fork",
     "from_data",
+    "one_turn",
     "reconcile",
     "replay",
     "requests",
+    "rewind",
     "to_data",
 ]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, NoReturn, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from lash_drivers._agent import Agent, OutputT
 from lash_drivers._core.hub import DepsFactory, Hub
@@ -14,6 +14,7 @@ from lash_drivers._core.streams import AsyncStream, AsyncSubscription
 from lash_drivers._core.threads import ThreadScheduler
 from lash_drivers._core.waiting import drive
 from lash_drivers._ledger import StoreLike
+from lash_drivers.models import Model
 from lash_drivers.stores import SessionInfo, Store
 from lash_py import (
     Attachment,
@@ -22,6 +23,7 @@ from lash_py import (
     ContentLike,
     Goal,
     GoalStatus,
+    Machine,
     Message,
     Question,
     Recording,
@@ -30,6 +32,8 @@ from lash_py import (
 )
 
 __all__ = ["Runtime", "Session", "Stream", "Subscription"]
+
+T = TypeVar("T")
 
 
 class Stream(Generic[OutputT]):
@@ -88,8 +92,13 @@ class Session(SessionView[OutputT]):
     """One conversation. Its methods work from any thread, whichever process is running it."""
 
     def __init__(self, inner: AsyncSession[OutputT]) -> None:
-        super().__init__(inner._live, inner._io)
         self._inner = inner
+
+    def _look(self, fn: Callable[[Machine], T]) -> T:
+        return self._inner._look(fn)
+
+    def _identity(self) -> tuple[str, Mapping[str, Any]]:
+        return self._inner._identity()
 
     def run(
         self,
@@ -219,9 +228,33 @@ class Session(SessionView[OutputT]):
         """Give the bytes of one of the session's attachments."""
         return drive(self._inner.read(attachment))
 
-    def recording(self) -> Recording:
-        """Export all that has been committed, with its attachments."""
-        return drive(self._inner.recording())
+    def recording(self, *, turn: int | None = None) -> Recording:
+        """Export all that has been committed, with its attachments, or just one `turn` of it.
+
+        Turns count from 1, or from the last as -1.
+        """
+        return drive(self._inner.recording(turn=turn))
+
+    def fork(
+        self,
+        id: str | None = None,
+        *,
+        at: int | None = None,
+        turn: int | None = None,
+        after_turn: int | None = None,
+        agent: Agent[Any] | None = None,
+        model: str | Model | None = None,
+    ) -> Session[Any]:
+        """Copy the session into a new one, which does nothing until it is resumed or prompted.
+
+        The copy is of this moment, of the moment after event `at`, of the start of `turn`, or of
+        the end of `after_turn`. Work that was then in flight is treated as after a crash. The fork
+        runs with `agent` or `model` if given, for as long as this runtime lasts.
+        """
+        forking = self._inner.fork(
+            id, at=at, turn=turn, after_turn=after_turn, agent=agent, model=model
+        )
+        return Session(drive(forking))
 
 
 class Runtime(Generic[OutputT]):

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from typing import Any, Final, Generic, TypeVar
 
 from lash_drivers._agent import Agent, OutputT
-from lash_drivers._core import checks, job
-from lash_drivers._core.hub import POLL_SECONDS
+from lash_drivers._core import checks, forks, job
 from lash_drivers._core.link import through
 from lash_drivers._core.listeners import SUBSCRIBER_BUFFER
 from lash_drivers._core.live import LiveSession
 from lash_drivers._core.streams import AsyncStream, AsyncSubscription, Call, Follower
-from lash_drivers._core.waiting import Io, Signal
+from lash_drivers._core.waiting import Io
 from lash_drivers._errors import WouldDeadlock
+from lash_drivers.models import Model
 from lash_drivers.tools import to_json
 from lash_py import (
     Attachment,
@@ -35,6 +36,7 @@ from lash_py import (
     effects,
     events,
     jsonio,
+    one_turn,
 )
 
 T = TypeVar("T")
@@ -42,32 +44,26 @@ T = TypeVar("T")
 KEEP: Final[Any] = object()
 """A default that leaves the goal's budget as it is, since None removes it."""
 
-_REMOTE_POLLS = 20
 
-
-class SessionView(Generic[OutputT]):
+class SessionView(ABC, Generic[OutputT]):
     """What can be read of a session. Each property is as of the last commit."""
 
-    def __init__(self, live: LiveSession, io: Io) -> None:
-        self._live = live
-        self._io = io
+    @abstractmethod
+    def _look(self, fn: Callable[[Machine], T]) -> T: ...
 
-    def _look(self, fn: Callable[[Machine], T]) -> T:
-        live = self._live
-        # An event loop must not wait for a network, so there the last reading stands.
-        if live.hub.is_shared and not (self._io.is_async and live.hub.store.remote):
-            live.refresh()
-        return live.look(fn)
+    @abstractmethod
+    def _identity(self) -> tuple[str, Mapping[str, Any]]:
+        """Give the session's id and metadata."""
 
     @property
     def id(self) -> str:
         """The session's id."""
-        return self._live.id
+        return self._identity()[0]
 
     @property
     def metadata(self) -> Mapping[str, Any]:
         """The JSON that the session was made with."""
-        copy: dict[str, Any] = jsonio.normalize(self._live.metadata)
+        copy: dict[str, Any] = jsonio.normalize(self._identity()[1])
         return copy
 
     @property
@@ -120,6 +116,20 @@ class SessionView(Generic[OutputT]):
 
 class AsyncSession(SessionView[OutputT]):
     """One conversation. Its methods work whichever process is running it."""
+
+    def __init__(self, live: LiveSession, io: Io) -> None:
+        self._live = live
+        self._io = io
+
+    def _look(self, fn: Callable[[Machine], T]) -> T:
+        live = self._live
+        # An event loop must not wait for a network, so there the last reading stands.
+        if live.hub.is_shared and not (self._io.is_async and live.hub.store.remote):
+            (live.peek if self._io.is_async else live.refresh)()
+        return live.look(fn)
+
+    def _identity(self) -> tuple[str, Mapping[str, Any]]:
+        return self._live.id, self._live.metadata
 
     async def run(
         self,
@@ -197,7 +207,7 @@ class AsyncSession(SessionView[OutputT]):
     async def cancel_task(self, task_id: str) -> CancelReceipt:
         """Cancel a task and all that runs under it. Its owner is told."""
         await self.refresh()
-        before = self._live.look(lambda machine: _running_under(machine, task_id))
+        before = self._look(lambda machine: _running_under(machine, task_id))
         if not before:
             return CancelReceipt("failed", task_id, 0, error="task_not_found")
         await self._submit(events.TaskCancelled(task_id))
@@ -215,15 +225,8 @@ class AsyncSession(SessionView[OutputT]):
     async def wait_idle(self, *, timeout: float | None = None) -> bool:
         """Wait until there is no turn, question or running task, and say whether that came."""
         self._refuse_deadlock("wait_idle", tasks_too=True)
-        idle: Signal[None] = Signal()
         await self._ready(afresh=False)
-        try:
-            await through(self._live, self._io, self._live.watch_idle, idle)
-            await self._io.wait(idle, timeout)
-        finally:
-            self._live.forget_idle(idle)
-        idle.result()
-        return idle.done
+        return await self._live.wait_until(self._io, lambda machine: machine.is_idle, timeout)
 
     def subscribe(self, *, start: int | None = None) -> AsyncSubscription:
         """Listen to the session's steps, until the block ends or the runtime closes.
@@ -274,9 +277,33 @@ class AsyncSession(SessionView[OutputT]):
         """Give the bytes of one of the session's attachments."""
         return await self._store(self._live.read, attachment)
 
-    async def recording(self) -> Recording:
-        """Export all that has been committed, with its attachments."""
-        return await self._store(self._live.ledger.recording)
+    async def recording(self, *, turn: int | None = None) -> Recording:
+        """Export all that has been committed, with its attachments, or just one `turn` of it.
+
+        Turns count from 1, or from the last as -1.
+        """
+        whole = await self._store(self._live.ledger.recording)
+        return whole if turn is None else await self._io.blocking(one_turn, whole, turn)
+
+    async def fork(
+        self,
+        id: str | None = None,
+        *,
+        at: int | None = None,
+        turn: int | None = None,
+        after_turn: int | None = None,
+        agent: Agent[Any] | None = None,
+        model: str | Model | None = None,
+    ) -> AsyncSession[Any]:
+        """Copy the session into a new one, which does nothing until it is resumed or prompted.
+
+        The copy is of this moment, of the moment after event `at`, of the start of `turn`, or of
+        the end of `after_turn`. Work that was then in flight is treated as after a crash. The fork
+        runs with `agent` or `model` if given, for as long as this runtime lasts.
+        """
+        point = forks.Point(at, turn, after_turn)
+        live = await forks.fork_live(self._live, self._io, id, point, agent, model)
+        return AsyncSession(live, self._io)
 
     async def refresh(self) -> None:
         """Take in what other processes have committed. With a remote store, properties do not."""
@@ -309,15 +336,11 @@ class AsyncSession(SessionView[OutputT]):
         goal: Goal | None = await through(
             self._live, self._io, self._live.submit_and_look, event, _goal_of
         )
-        for _ in range(_REMOTE_POLLS):  # another process applies it: give that a moment
-            if not self._live.has_posted:
-                break
-            await self._io.wait(Signal(), POLL_SECONDS)
+        if self._live.has_posted:  # another process applies it
+            await self._live.wait_until(self._io, lambda machine: True)
             goal = self._live.look(_goal_of)
         if goal is None:
-            raise GoalError(
-                "the edit is in the inbox of the session, whose holder has not taken it"
-            )
+            raise GoalError("the goal was cleared by another process")
         return goal
 
     def _refuse_deadlock(self, what: str, *, tasks_too: bool) -> None:

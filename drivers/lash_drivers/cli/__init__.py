@@ -31,8 +31,10 @@ COMMANDS = {
     "goal": "Show, set, pause, resume or clear a session's goal.",
     "answer": "Answer a session's open question.",
     "cancel": "Cancel a session's work, or one task.",
+    "fork": "Start a new session from any turn or event of another.",
     "export": "Write a session as a recording or a transcript.",
     "delete": "Remove sessions from a store.",
+    "worker": "Run an agent's sessions for a Temporal task queue.",
 }
 """The command `name` lives in the module `_name`."""
 

@@ -1,0 +1,85 @@
+"""`lash-py fork`: a new session from a point in a stored one, or in a recording."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+from lash_drivers import StoredSession
+from lash_drivers._core.forks import Point, store_fork
+from lash_drivers._ledger import status_of
+from lash_drivers.cli import _exits, _options, _stored
+from lash_drivers.cli._agents import load_agent
+from lash_drivers.cli._terminal import say, write_json
+from lash_drivers.files import load_recording
+from lash_drivers.stores import open_store
+from lash_py import AgentSpec, ConfigError
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "source", metavar="SESSION|FILE", help="a session's id, or with --file a recording"
+    )
+    _options.add_store(parser)
+    parser.add_argument("--file", action="store_true", help="fork a recording into the store")
+    parser.add_argument("--id", help="the new session's id (default: a random one)")
+    parser.add_argument("--at", type=int, metavar="N", help="fork just after event N")
+    parser.add_argument("--turn", type=int, metavar="N", help="at the start of turn N; -1 is last")
+    parser.add_argument("--after-turn", type=int, metavar="N", help="at the end of turn N")
+    parser.add_argument("--agent", metavar="FILE.py[:agent]", help="the agent to go on with")
+    parser.add_argument("--model", help="replaces the agent's own, such as openai:gpt-5")
+    _options.add_json(parser)
+
+
+def run(args: Namespace) -> int:
+    point = Point(args.at, args.turn, args.after_turn)
+    agent = None if args.agent is None else load_agent(args.agent, model=args.model)
+    read_blob: Callable[[str], bytes | None]
+    if args.file:
+        recording = load_recording(args.source)
+        source, metadata, read_blob = (
+            point.within(recording),
+            recording.metadata,
+            recording.blobs.get,
+        )
+    with closing(open_store(args.store)) if args.file else _stored.writing(args.store) as store:
+        if not args.file:
+            if os.path.isfile(args.source) and store.info(args.source) is None:
+                raise ConfigError(f"there is no session {args.source!r}; for the file, add --file")
+            stored = StoredSession(store, args.source)
+            source = stored.machine if point == Point() else point.within(stored.recording())
+            metadata, read_blob = stored.metadata, partial(store.get_blob, stored.id)
+        spec: AgentSpec | None = None if agent is None else agent.spec_for(metadata)
+        made = store_fork(
+            store,
+            args.id,
+            source,
+            spec=spec,
+            metadata=metadata,
+            read_blob=read_blob,
+            now=time.time(),
+        )
+    status = status_of(made.machine).value
+    if args.json:
+        write_json({"id": made.id, "status": status, "messages": len(made.machine.messages)})
+    else:
+        say(made.id)
+        say("Nothing has run. Go on with: ", _next_command(args, made.id, status), stderr=True)
+    return _exits.OK
+
+
+def _next_command(args: Namespace, session_id: str, status: str) -> str:
+    agent = args.agent or "FILE.py"
+    words = ["resume", agent, session_id]
+    if status == "idle":
+        words = ["run", agent, "--session", session_id]
+    words += [
+        "--store",
+        "STORE" if "://" in args.store else args.store,
+    ]  # a URL may hold a password
+    return shlex.join(["lash-py", *words, *(["--model", args.model] if args.model else [])])

@@ -1,0 +1,126 @@
+"""Going back into a recording: one turn of it on its own, and a new session from any point."""
+
+from __future__ import annotations
+
+from attrs import define, evolve
+
+from lash_py._errors import ConfigError, FormatError
+from lash_py._messages import Message, UserMessage
+from lash_py._recording import Recording
+from lash_py._replay import replay
+from lash_py._session import TurnResult
+from lash_py.effects import Check, Publish, UpdateTask
+from lash_py.events import Checked
+from lash_py.jsonio import clean_text
+from lash_py.machine.machine import Machine, unwrap
+
+
+@define
+class _Extent:
+    """A turn in a recording, as counts of the entries that come before each moment."""
+
+    prompted: int  # its prompt has yet to come, or to go to the hooks
+    begun: int
+    ended: int | None = None
+
+
+def one_turn(recording: Recording, turn: int) -> Recording:
+    """Cut a recording down to one turn, which replays with nothing else at hand.
+
+    Turns are the root's, counted from 1, or from the last as -1. What came before is in `start`.
+    """
+    extent = _find(recording, turn)
+    start = _machine_after(recording, extent.prompted).snapshot()
+    cut = Recording(
+        start, recording.entries[extent.prompted : extent.ended], metadata=recording.metadata
+    )
+    text = cut.dumps() if recording.blobs else ""
+    return evolve(cut, blobs={sha: blob for sha, blob in recording.blobs.items() if sha in text})
+
+
+def rewind(
+    recording: Recording,
+    *,
+    at: int | None = None,
+    turn: int | None = None,
+    after_turn: int | None = None,
+) -> Machine:
+    """Give the recorded session as it was at one point, by default its end.
+
+    That is just after the entry whose index is `at`, as `turn` was about to ask the model for its
+    first reply, or when `after_turn` had ended. Turns are counted as for `one_turn`.
+    """
+    if [at, turn, after_turn].count(None) < 2:
+        raise ConfigError("name one point in the session: an event, a turn, or the end of a turn")
+    count: int | None = len(recording.entries)
+    if at is not None:
+        first = recording.entries[0].index - 1 if recording.entries else 0
+        last = first + len(recording.entries)
+        if type(at) is not int or not first <= at <= last:
+            raise ConfigError(
+                f"there is no event {at!r}: choose from {first}, the start, to {last}"
+            )
+        count = at - first
+    elif turn is not None:
+        count = _find(recording, turn).begun
+    elif after_turn is not None:
+        count = _find(recording, after_turn).ended
+    if count is None:
+        raise ConfigError(f"turn {after_turn} has not ended")
+    return _machine_after(recording, count)
+
+
+def fork(machine: Machine, *, session_id: str, nonce: str) -> Machine:
+    """Copy a machine as another session. If the copy is not at rest, send it `Recovered()`."""
+    copy = Machine.restore(machine.snapshot())
+    s = unwrap(copy)
+    s.session_id, s.nonce = clean_text(session_id), clean_text(nonce)
+    s.goal = s.goal and evolve(s.goal, session_id=s.session_id)
+    s.streamed.clear()
+    s.progress.clear()
+    return copy
+
+
+def _machine_after(recording: Recording, count: int) -> Machine:
+    outcome = replay(Recording(recording.start, recording.entries[:count], lines=recording.lines))
+    if outcome.divergence is not None:
+        raise FormatError(f"the session does not replay up to there: {outcome.divergence}")
+    return outcome.machine
+
+
+def _find(recording: Recording, turn: int) -> _Extent:
+    first, extents = _turns(recording)
+    if type(turn) is int:
+        position = len(extents) + turn if turn < 0 else turn - first
+        if 0 <= position < len(extents):
+            return extents[position]
+    known = f"choose from {first} to {first + len(extents) - 1}" if extents else "there is none"
+    raise ConfigError(f"there is no turn {turn!r}: {known}")
+
+
+def _turns(recording: Recording) -> tuple[int, list[_Extent]]:
+    """Find the root's turns, on through hand-offs, and give the number of the first."""
+    machine = Machine.restore(recording.start)
+    root = unwrap(machine).root
+    delegated = {task.run_id for task in machine.tasks}
+    turns = {(root.id, root.turns): _Extent(0, 0)} if root.turn else {}
+    earlier = (root.id, root.turns), (root.id, 0)
+    screenings: dict[int, int] = {}
+    for count, entry in enumerate(recording.entries):
+        prompted = count
+        if isinstance(entry.event, Checked):
+            prompted = screenings.pop(entry.event.id, count)
+        for effect in entry.effects:
+            match effect:
+                case UpdateTask(task=task):
+                    delegated.add(task.run_id)
+                case Check(subject=UserMessage()):
+                    screenings[effect.id] = count
+                case Publish(item=item) if effect.run_id not in delegated:
+                    key = effect.run_id, effect.turn
+                    if isinstance(item, Message | TurnResult) and key not in earlier:
+                        turns.setdefault(key, _Extent(prompted, count + 1))
+                    if isinstance(item, TurnResult) and key in turns:
+                        turns[key].ended = count + 1
+    begun = sum((root.turns_as | {root.agent_id: root.turns}).values())
+    return begun + (root.turn is None), list(turns.values())
