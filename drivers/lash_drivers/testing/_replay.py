@@ -1,0 +1,72 @@
+"""Replaying a recording or a transcript against today's agent."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Any
+
+from lash_drivers import files
+from lash_drivers._agent import Agent
+from lash_drivers._core.hub import DepsFactory
+from lash_drivers.testing._replay_diff import AgentReplay, Difference, Mask, ReplayDiffers
+from lash_drivers.testing._replay_recording import RecordingReplay
+from lash_drivers.testing._replay_stage import Options, Stage
+from lash_drivers.testing._replay_transcript import TranscriptReplay
+from lash_py import ConfigError, FormatError, Recording
+from lash_py.wire.transcripts import Conversation
+
+
+def replay_agent(
+    recording: Recording | Conversation | str | os.PathLike[str],
+    agent: Agent[Any],
+    *,
+    run_tools: bool | Collection[str] = False,
+    mask: Mask | None = None,
+    deps: DepsFactory | None = None,
+    timeout: float = 60.0,
+) -> AgentReplay:
+    """Run `agent` on recorded replies, in the recorded order, up to the first difference.
+
+    `recording` may also be a transcript, or the path of either. No model is called. The hooks that
+    give verdicts run. Tools answer from the recording, unless `run_tools` is True or names them.
+
+    `mask` is given each text that differs, from both sides, and returns it without what always
+    differs. `deps` is as for a `Runtime`. `timeout` bounds each wait for a hook or a tool.
+
+        replay_agent("refund.jsonl", agent, run_tools=["price"]).check()
+    """
+    options = Options(run_tools=run_tools, mask=mask, deps=deps, timeout=timeout)
+    source = _load(recording) if isinstance(recording, str | os.PathLike) else recording
+    if isinstance(source, Conversation):
+        with closing(TranscriptReplay(source, agent, options)) as transcript:
+            return _outcome(transcript, transcript.run())
+    if not isinstance(source, Recording):
+        raise ConfigError(
+            f"expected a Recording, a Conversation or a path, not {type(source).__name__}"
+        )
+    with closing(RecordingReplay(source, agent, options)) as replay:
+        replay.begin()
+        with suppress(ReplayDiffers):
+            while replay.entries:
+                replay.step()
+        return _outcome(replay, replay.difference)
+
+
+def _load(path: str | os.PathLike[str]) -> Recording | Conversation:
+    first, *others = islice(files.load(path), 2)
+    if others:
+        raise FormatError(
+            f"{files.display_name(path)}: it holds several conversations or recordings; "
+            "replay each one that lash_drivers.files.load yields"
+        )
+    return first
+
+
+def _outcome(stage: Stage, difference: Difference | None) -> AgentReplay:
+    result = stage.machine.result()
+    if result is not None and difference is None:  # otherwise it may not fit today's output type
+        result = stage.typed(result)
+    return AgentReplay(stage.machine, difference, result=result)
