@@ -92,11 +92,9 @@ class Puppet:
     def results(self):
         """Those of the last reply's calls: an error as a `ToolResult`, and the rest as values."""
         messages = self.request.messages
-        calls = next(
-            each for each in reversed(messages) if isinstance(each, AssistantMessage)
-        ).calls
+        reply = next(each for each in reversed(messages) if isinstance(each, AssistantMessage))
         found = {each.call_id: each for each in messages if isinstance(each, ToolResult)}
-        return [_value(found[call.id]) for call in calls]
+        return [_value(found[call.id]) for call in reply.calls]
 
     def give(self, outcome):
         self._next().end(outcome)
@@ -161,10 +159,10 @@ class Jobs:
         return self._find(name).context
 
     def spawn(self, parent, *names):
-        """Have `parent` spawn a chain of jobs, each under the one before, and give the last task."""
+        """Have `parent` spawn a chain of jobs, each under the one before."""
         for name in names:
-            task, parent = self[parent].spawn(self.work, name, name=name), name
-        return task
+            self[parent].spawn(self.work, name, name=name)
+            parent = name
 
     def finish(self, name, outcome="done"):
         """End a job with a result or an exception, and wait until the session has taken that in."""
