@@ -102,6 +102,39 @@ def test_a_summary_request_is_retried_by_timer():
     assert s.machine.result("k").text == "a summary"
 
 
+def test_a_tool_learns_why_the_child_run_that_it_awaits_has_ended():
+    s = calling(call("add"))
+    asker = s.newest(effects.CallTool).id
+    s.ask(asker, requests.StartRun("helper", "help"))
+    assert s.ask(asker, requests.AwaitTurn("t1")) is None
+    (respond,) = [e for e in s.send(events.TaskCancelled("t1")) if isinstance(e, effects.Respond)]
+    assert respond.value.status == "cancelled"
+    assert s.ask(asker, requests.AwaitTurn("t1")).value == respond.value
+
+
+def test_a_model_that_never_calls_finish_fails_after_two_reminders():
+    s = calling("prose", spec=AgentSpec(output_schema={"type": "object"}))
+    s.reply("prose")
+    assert s.machine.result() is None
+    s.reply("prose")
+    assert s.machine.result().status == "failed"
+
+
+def test_a_cancel_withdraws_recovery_questions():
+    s = calling(IN_BACKGROUND)
+    s.send(events.Recovered())
+    s.send(events.TurnCancelled())
+    assert not s.machine.questions
+    assert s.send(events.Answered("recover-t1-1", True)) == []
+
+
+def test_a_wait_keeps_its_deadline_through_a_crash():
+    s = calling(call("crawl"), call("wait_task", task_id="t1", timeout=30))
+    s.now = 10
+    s.send(events.Recovered())
+    assert [each.deadline for each in s.pending(effects.StartTimer)] == [30]
+
+
 def test_a_seeded_history_gets_fresh_ids_and_one_result_for_each_call():
     twice = [ToolCall("add", "", "same"), ToolCall("add", "", "same"), ToolCall("add", id="x")]
     history = [

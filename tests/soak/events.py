@@ -21,7 +21,8 @@ BATCH = 200
 
 def walk(seed):
     """Count a session's events by kind, or describe its failure and save its recording."""
-    steps = (40, 100, 250)[seed % 3]
+    # Restoring and reopening cost as much as the session is long, so most sessions are short.
+    steps = 250 if seed % 50 == 0 else (40, 60, 100)[seed % 3]
     try:
         recording = random_walk(seed, steps=steps)
     except Exception as error:
