@@ -61,6 +61,7 @@ class TranscriptReplay(Stage):
         self._refuse_gaps()
         self._seen = 0  # the messages that have been compared
         self._sent = 0  # and the place after the last input that has been sent
+        self._reason = ""  # why the last turn did not complete
         self._results: dict[str, ToolResult] = {}
         self._todo: deque[effects.Effect] = deque()
 
@@ -104,7 +105,8 @@ class TranscriptReplay(Stage):
             message = self._next()
             if not isinstance(message, _Input) or self._seen < self._sent:
                 assert message is not None
-                compare("the turn has ended", facts.of_message(message), None, None)
+                what = "the turn has ended" + f" ({self._reason})" * bool(self._reason)
+                compare(what, facts.of_message(message), None, None)
             self._send(self._seen, steer=False)
             return
         # Calls come last, so that steering finds no open approval, which it would refuse.
@@ -199,6 +201,8 @@ class TranscriptReplay(Stage):
                 effect, effects.CallModel | effects.Check | effects.CallTool | effects.Ask
             ):
                 self._todo.append(effect)
+            elif isinstance(effect, effects.Return):
+                self._reason = effect.result.reason
             elif isinstance(effect, effects.Abort):
                 self._todo = deque(e for e in self._todo if getattr(e, "id", None) != effect.id)
         for actual in self.machine.messages[self._seen :]:
