@@ -1,0 +1,58 @@
+"""OpenTelemetry spans for turns, model calls, tool calls and sub-agents. Needs the `otel` extra."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from lash_drivers._extras import needs_extra
+
+with needs_extra("otel"):
+    from opentelemetry import trace
+
+from lash_drivers._core.live import LiveSession
+from lash_drivers._core.runtime import AsyncRuntime
+from lash_drivers.otel._spans import SessionTrace
+from lash_drivers.sync import Runtime
+from lash_py import ConfigError, effects, events
+
+__all__ = ["instrument"]
+
+RuntimeT = TypeVar("RuntimeT", bound=Runtime[Any] | AsyncRuntime[Any])
+
+
+def instrument(
+    runtime: RuntimeT, *, tracer_provider: trace.TracerProvider | None = None, content: bool = False
+) -> RuntimeT:
+    """Trace all that a started runtime of any driver does from now on, and give the runtime back.
+
+    Spans go to `tracer_provider`, or else to the global one. They hold instructions, messages,
+    arguments, results and the texts of errors only with `content`. A second call changes these
+    settings, for sessions that have no work in flight.
+    """
+    if not isinstance(runtime, Runtime | AsyncRuntime):
+        raise ConfigError(f"instrument takes a Runtime, not a {type(runtime).__name__}")
+    watchers = runtime._hub.watchers
+    watcher = next((each for each in watchers if isinstance(each, _Watcher)), None)
+    tracer = trace.get_tracer("lash-py", version("lash-py"), tracer_provider)
+    if watcher is None:
+        watchers.append(_Watcher(tracer, content))
+    else:
+        watcher.tracer, watcher.content = tracer, content
+    return runtime
+
+
+class _Watcher:
+    """Keeps a trace for each session, for as long as that has work in flight."""
+
+    def __init__(self, tracer: trace.Tracer, content: bool) -> None:
+        self.tracer = tracer
+        self.content = content
+        self._traces: dict[LiveSession, SessionTrace] = {}
+
+    def __call__(self, live: LiveSession, event: events.Event, made: list[effects.Effect]) -> None:
+        if (found := self._traces.get(live)) is None:
+            found = self._traces[live] = SessionTrace(
+                live, self.tracer, self.content, on_end=lambda: self._traces.pop(live, None)
+            )
+        found.take(event, made)
