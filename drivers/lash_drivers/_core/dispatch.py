@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from lash_drivers._core import checks, observers, perform
@@ -17,7 +18,7 @@ from lash_drivers._core.waiters import Waiters
 from lash_drivers._core.waiting import Io, Signal
 from lash_drivers._log import log
 from lash_drivers.tools import is_async
-from lash_py import ContextError, LashError, Step, Task, TaskStatus, effects, events
+from lash_py import ContextError, LashError, Step, Task, TaskStatus, effects, events, journal
 
 if TYPE_CHECKING:
     from lash_drivers._core.live import LiveSession
@@ -174,15 +175,27 @@ class Dispatcher:
         """Pass on what another writer has committed."""
         ledger = self.live.ledger
         if self.listeners and self._step < ledger.step_count:
-            for step in ledger.steps(self._step):
-                if (step.index or 0) >= ledger.step_count:
-                    break
-                self._push(step)
+            self._retell()
         self._step = ledger.step_count
         self.waiters.release_known(ledger.machine)
         for task_id in list(self._on_cancel):
             if task := ledger.machine.task(task_id):
                 self._check_outside(task)
+
+    def _retell(self) -> None:
+        """Show listeners the rows that they have missed. A stream ends at its own `Return`."""
+        ledger = self.live.ledger
+        start = ledger.store.row_of_step(ledger.id, self._step)
+        for row in islice(ledger.rows(start), max(ledger.head + 1 - start, 0)):
+            made = journal.read_effects(row)
+            index = row.steps - sum(type(effect) is effects.Publish for effect in made)
+            for effect in made:
+                if type(effect) is effects.Publish:
+                    if index >= self._step:
+                        self._push(Step(index, effect.run_id, effect.turn, effect.item))
+                    index += 1
+                elif type(effect) is effects.Return:
+                    self._carry_out(effect)
 
     # Listeners
 

@@ -12,7 +12,6 @@ from lash_drivers._core.cache import SessionCache
 from lash_drivers._core.equipment import Equipment
 from lash_drivers._core.link import through
 from lash_drivers._core.live import LiveSession
-from lash_drivers._core.poller import POLL_SECONDS as POLL_SECONDS
 from lash_drivers._core.poller import Poller
 from lash_drivers._core.waiting import Io, Scheduler
 from lash_drivers._errors import RuntimeClosed

@@ -12,7 +12,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import Context
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lash_drivers._agent import Outfit
@@ -21,7 +20,7 @@ from lash_drivers._core.holder import Holder
 from lash_drivers._core.job import Job
 from lash_drivers._core.link import Work, through
 from lash_drivers._core.listeners import Listener
-from lash_drivers._core.waiters import Condition, Outcome
+from lash_drivers._core.waiters import Caller, Condition
 from lash_drivers._core.waiting import Io, Signal
 from lash_drivers._errors import RuntimeClosed
 from lash_drivers._ledger import Ledger
@@ -128,7 +127,7 @@ class LiveSession:
 
         return self._turn(submit)
 
-    def submit_for(self, event: events.Event, key: str, result: Outcome) -> None:
+    def submit_for(self, event: events.Event, key: str, result: Caller) -> None:
         """Commit an event, and have `result` set by the `Return` for `key`."""
 
         def submit() -> None:
@@ -137,7 +136,7 @@ class LiveSession:
 
         self._turn(submit)
 
-    def abandon(self, key: str, result: Outcome, cancel: bool) -> None:
+    def abandon(self, key: str, result: Caller, cancel: bool) -> None:
         """A caller has stopped waiting. Unless others wait under its key, cancel its work."""
 
         def abandon() -> None:
@@ -162,21 +161,14 @@ class LiveSession:
             await through(self, io, self._turn, self._watch, reached, condition)
             await io.wait(reached, timeout)
         finally:
-            self.forget_idle(reached)
+            self._waiters.watches.pop(reached, None)
+            self.hub.poller.track(self)
         reached.result()
         return reached.done
 
     def _watch(self, reached: Signal[None], condition: Condition) -> None:
         self.holder.attend(await_mail=True)
         self._waiters.watches[reached] = condition
-
-    def watch_idle(self, idle: Signal[None]) -> None:
-        """Have `idle` set once the session is, carrying on its work if nobody else is."""
-        self._turn(self._watch, idle, attrgetter("is_idle"))
-
-    def forget_idle(self, idle: Signal[None]) -> None:
-        self._waiters.watches.pop(idle, None)
-        self.hub.poller.track(self)
 
     def configure(self, outfit: Outfit, instructions: Mapping[str, str], spec: AgentSpec) -> None:
         def configure() -> None:

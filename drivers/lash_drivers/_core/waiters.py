@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lash_drivers._core.waiting import Signal
+from lash_drivers._core.waiting import Outcome, Signal
 from lash_py import Machine, TurnResult
 
-Outcome = Signal[TurnResult[Any]]
+Caller = Outcome[TurnResult[Any]]
 Condition = Callable[[Machine], bool]
 
 
@@ -16,21 +16,23 @@ class Waiters:
     """A result is first `due`, and is given once the session has started what came with it."""
 
     def __init__(self) -> None:
-        self.callers: dict[str, list[Outcome]] = {}
-        self.due: list[tuple[Outcome, TurnResult[Any]]] = []
+        self.callers: dict[str, list[Caller]] = {}
+        self.due: list[tuple[Caller, TurnResult[Any]]] = []
         self.watches: dict[Signal[None], Condition] = {}  # any thread may remove one
 
-    def expect(self, key: str, outcome: Outcome, machine: Machine) -> None:
+    def expect(self, key: str, outcome: Caller, machine: Machine) -> None:
         self.callers.setdefault(key, []).append(outcome)
         if result := machine.result(key):
             self.release(key, result)
 
-    def forget(self, key: str, outcome: Outcome) -> None:
+    def forget(self, key: str, outcome: Caller) -> None:
         if others := [each for each in self.callers.pop(key, ()) if each is not outcome]:
             self.callers[key] = others
 
     def release(self, key: str, result: TurnResult[Any]) -> None:
-        self.due += [(outcome, result) for outcome in self.callers.pop(key, ())]
+        for outcome in self.callers.pop(key, ()):
+            self.due.append((outcome, result))
+            outcome.decided.set()
 
     def release_known(self, machine: Machine) -> None:
         """Release the callers whose result came earlier, or in another process."""
