@@ -74,6 +74,9 @@ class PostgresServer:
             self.stop()
         shutil.rmtree(self._folder)
 
+    def log(self):
+        return (self._folder / "log").read_text()
+
     def url(self, database="postgres"):
         return f"postgresql://postgres:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 

@@ -1,0 +1,109 @@
+"""A runtime that runs nothing: each event goes to the inbox, and a signal follows it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+from temporalio.client import Client as TemporalClient
+
+from lash_drivers._agent import Agent, Outfit, OutputT
+from lash_drivers._core.asyncio_loop import AsyncioLoop
+from lash_drivers._core.holder import Holder
+from lash_drivers._core.hub import Hub
+from lash_drivers._core.live import LiveSession
+from lash_drivers._core.loops import Loop, LoopRuntime
+from lash_drivers._core.runtime import CACHED_SESSIONS
+from lash_drivers._core.waiting import Io
+from lash_drivers._ledger import Ledger, StoreLike
+from lash_drivers._log import log
+from lash_drivers.temporal._service import TASK_QUEUE, Service, TemporalUnavailable
+from lash_drivers.temporal._sweep import sweep
+from lash_py import AgentSpec, ConfigError, events
+
+
+class Client(LoopRuntime[OutputT]):
+    """The asyncio `Runtime`'s methods and sessions, for an agent that `Worker`s run.
+
+        async with Client(agent, store=url, temporal="localhost:7233") as client:
+            session = await client.session("s1")
+            print((await session.run("Hello")).text)
+
+    `agent` gives new sessions their first spec, and results their type: none of its models, tools
+    or hooks runs here. `temporal` is an address, or a `temporalio` client of your own, as for TLS.
+    Leaving the block stops no work.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[OutputT],
+        *,
+        store: StoreLike,
+        temporal: str | TemporalClient,
+        namespace: str = "default",
+        task_queue: str = TASK_QUEUE,
+        cache: int = CACHED_SESSIONS,
+    ) -> None:
+        super().__init__(agent, store=store, cache=cache)
+        self._service = Service(temporal, namespace, task_queue, store)
+        self._make_hub = partial(_ClientHub, agent, store=store, deps=None, cache=cache)
+
+    def _new_loop(self) -> Loop:
+        return AsyncioLoop()
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        try:
+            await self._service.connect()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        assert isinstance(self._hub, _ClientHub)
+        self._hub.service, self._hub.loop = self._service, asyncio.get_running_loop()
+        return self
+
+    async def resume_abandoned(self) -> Sequence[str]:
+        """Hand the workers every session that needs one and has no workflow, and give their ids.
+
+        Workers also do this themselves, every so often.
+        """
+        return await sweep(self._hub, self._service)
+
+
+class _ClientHub(Hub):
+    service: Service
+    loop: asyncio.AbstractEventLoop
+
+    def _make_live(self, ledger: Ledger) -> LiveSession:
+        live = super()._make_live(ledger)
+        live.holder = _Sender(live, self)
+        live.blocks = True  # whatever the store, sending waits for Temporal
+        return live
+
+    async def describe(
+        self, io: Io, member: Outfit, metadata: Mapping[str, Any], deps: Any
+    ) -> tuple[dict[str, str], AgentSpec]:
+        # What needs providers or deps is left to the worker, which records its own spec first.
+        return {}, member.spec({}) if member.is_static else AgentSpec(name=member.agent.name)
+
+    async def configure(self, io: Io, live: LiveSession, agent: Agent[Any]) -> None:
+        raise ConfigError("the workers choose the agent: restart them with the new one")
+
+
+class _Sender(Holder):
+    def __init__(self, live: LiveSession, hub: _ClientHub) -> None:
+        super().__init__(live)
+        self._hub = hub
+
+    def hold(self, event: events.Event | None = None) -> bool:
+        return False
+
+    def post(self, event: events.Event) -> None:
+        super().post(event)
+        waking = self._hub.service.wake(self.live.id)
+        try:
+            asyncio.run_coroutine_threadsafe(waking, self._hub.loop).result()
+        except TemporalUnavailable as error:  # the letter is safe; to raise would invite a second
+            log.warning("%s. A worker's next sweep will find it.", error)

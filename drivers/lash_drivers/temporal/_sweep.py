@@ -1,0 +1,21 @@
+"""Finding the sessions that need a worker and have no workflow.
+
+That is so when a client has died between its letter and its signal, or when the letter came from
+something that knows nothing of Temporal, such as `lash-py answer`.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from lash_drivers._core.hub import Hub
+from lash_drivers.temporal._service import Service
+
+
+async def sweep(hub: Hub, service: Service) -> list[str]:
+    """Start the workflow of every session that has work or mail but no holder, and list them."""
+    started, after = [], None
+    while page := await hub.offload(hub.scheduler.io, partial(hub.store.abandoned, after=after)):
+        started += [session_id for session_id in page if await service.start(session_id)]
+        after = page[-1]
+    return started

@@ -1,0 +1,127 @@
+"""A worker: it runs the sessions that Temporal gives it, on one asyncio runtime."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+from datetime import timedelta
+from operator import attrgetter
+from typing import Any, Self
+
+from temporalio import activity
+from temporalio.client import Client as TemporalClient
+from temporalio.worker import Worker as TemporalWorker
+
+from lash_drivers._agent import Agent
+from lash_drivers._core.hub import DepsFactory
+from lash_drivers._core.runtime import CACHED_SESSIONS
+from lash_drivers._ledger import StoreLike
+from lash_drivers._log import log
+from lash_drivers.asyncio import Runtime
+from lash_drivers.temporal._service import TASK_QUEUE, Service
+from lash_drivers.temporal._sweep import sweep
+from lash_drivers.temporal._workflow import ACTIVITY, HEARTBEAT_TIMEOUT, SessionWorkflow
+from lash_py import ConfigError, LashError, SessionNotFound
+
+_BEAT = HEARTBEAT_TIMEOUT / 5
+
+
+class Worker:
+    """Runs an agent's sessions for `Client`s, for as long as its `async with` block lasts.
+
+    - `store`, `deps`, `cache`: as for a `Runtime`. Every session in the store is this agent's.
+    - `temporal`: an address, or a `temporalio` client of your own, as for TLS.
+    - `max_sessions`: how many it runs at once. One that waits for an answer does not count.
+    - `grace`: the seconds that sessions get to come to rest when the block ends. The rest are
+      stopped as a crash would stop them, and another worker resumes them.
+    - `sweep_every`: the seconds between looks for input whose client died before it signalled.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[Any],
+        *,
+        store: StoreLike,
+        temporal: str | TemporalClient,
+        namespace: str = "default",
+        task_queue: str = TASK_QUEUE,
+        deps: DepsFactory | None = None,
+        cache: int = CACHED_SESSIONS,
+        max_sessions: int = 200,
+        grace: float = 20.0,
+        sweep_every: float = 10.0,
+    ) -> None:
+        if type(max_sessions) is not int or max_sessions < 1:
+            raise ConfigError(f"max_sessions must be 1 or more, not {max_sessions!r}")
+        if not (isinstance(grace, int | float) and 0 <= grace <= 86_400):
+            raise ConfigError(f"grace must be from 0 to 86400 seconds, not {grace!r}")
+        if not (isinstance(sweep_every, int | float) and 0 < sweep_every < math.inf):
+            raise ConfigError(f"sweep_every must be some seconds above 0, not {sweep_every!r}")
+        self._service = Service(temporal, namespace, task_queue, store)
+        self._runtime = Runtime(agent, store=store, deps=deps, cache=cache)
+        self._max_sessions = max_sessions
+        self._grace = grace
+        self._sweep_every = sweep_every
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(self._runtime)
+            await self._service.connect()
+            await stack.enter_async_context(self._temporal_worker())
+            sweeping = asyncio.create_task(self._keep_sweeping())
+            stack.push_async_callback(asyncio.wait, [sweeping])
+            stack.callback(sweeping.cancel)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: Any) -> None:
+        await self._stack.__aexit__(*exception)
+
+    def _temporal_worker(self) -> TemporalWorker:
+        return TemporalWorker(
+            self._service.client,
+            task_queue=self._service.task_queue,
+            workflows=[SessionWorkflow],
+            activities=[self._run_to_rest],
+            max_concurrent_activities=self._max_sessions,
+            # A history is a few events long, and a cached workflow would wait for its dead worker.
+            max_cached_workflows=0,
+            max_heartbeat_throttle_interval=_BEAT,
+            graceful_shutdown_timeout=timedelta(seconds=self._grace),
+        )
+
+    @activity.defn(name=ACTIVITY)
+    async def _run_to_rest(self, session_id: str) -> None:
+        """Wait for a session to come to rest, and run it unless a live worker already does.
+
+        The store's lease, not Temporal, says who may write. So two of these at once are harmless,
+        and to cancel one only ends the wait.
+        """
+        beating = asyncio.create_task(_keep_beating())
+        hub = self._runtime._hub
+        io = hub.scheduler.io
+        try:
+            live = await hub.session(
+                io, session_id, metadata=None, history=None, blobs=None, create=False
+            )
+            await hub.prepare(io, live, afresh=True)
+            await live.wait_until(io, attrgetter("is_at_rest"))
+        except SessionNotFound:
+            pass  # it has been deleted
+        finally:
+            beating.cancel()
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            try:
+                await sweep(self._runtime._hub, self._service)
+            except LashError as error:
+                log.warning("could not sweep: %s", error)
+            await asyncio.sleep(self._sweep_every)
+
+
+async def _keep_beating() -> None:
+    while True:
+        await asyncio.sleep(_BEAT.total_seconds())
+        activity.heartbeat()
