@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-services lint format coverage faults soak
+.PHONY: fuzz demo test test-services lint format coverage faults soak
 
 $(VENV)/.installed: pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
@@ -24,6 +24,13 @@ faults: $(VENV)/.installed
 
 soak: $(VENV)/.installed
 	$(BIN)/python -m tests.soak.events
+	$(BIN)/python -m tests.soak.crashes
+	$(BIN)/python -m tests.soak.kills
+	$(BIN)/python -m tests.soak.threads
+
+fuzz: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz.run
 
 # The demo has an environment of its own, with the base package only, so that it starts quickly.
 .venv-demo/.installed: pyproject.toml

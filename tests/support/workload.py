@@ -97,13 +97,15 @@ _ROOT_ONLY = [
 ]
 
 
-def busy_agent(seed):
+def busy_agent(seed, rounds=2):
     def reply(request):
         dice = Random(f"{seed} {request.run_id} {request.turn} {request.call_number}")
         is_root = request.agent_id == "agent"
         calls = []
-        if request.purpose is Purpose.TURN and request.turn <= 4 and request.call_number <= 2:
-            calls = dice.choices(_PLAIN + _ROOT_ONLY * is_root, k=dice.randint(is_root, 2 + is_root))
+        if request.purpose is Purpose.TURN and request.turn <= 4 and request.call_number <= rounds:
+            calls = dice.choices(
+                _PLAIN + _ROOT_ONLY * is_root, k=dice.randint(is_root, 2 + is_root)
+            )
         elif request.purpose is Purpose.TURN and is_root and request.call_number == 1:
             calls = [("update_goal", {"status": "complete"})]
         yield Delta("Working.")

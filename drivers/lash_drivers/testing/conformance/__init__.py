@@ -1,1 +1,18 @@
-"""Suites of pytest tests to run against your own implementation of a protocol."""
+"""Suites of pytest tests to run against your own store, tool provider, model or driver."""
+
+from lash_drivers._extras import needs_extra
+
+with needs_extra("testing"):
+    import pytest
+
+# So that a failed assertion in a suite shows its values, as one in a test module does.
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{each}" for each in ("driver", "model", "provider", "store"))
+)
+
+from lash_drivers.testing.conformance.driver import DriverConformance  # noqa: E402
+from lash_drivers.testing.conformance.model import ModelConformance  # noqa: E402
+from lash_drivers.testing.conformance.provider import ProviderConformance  # noqa: E402
+from lash_drivers.testing.conformance.store import StoreConformance  # noqa: E402
+
+__all__ = ["DriverConformance", "ModelConformance", "ProviderConformance", "StoreConformance"]
