@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import UnionType
 from typing import Any, Generic, TypeAlias
 
 import attrs
@@ -33,6 +34,7 @@ Instructions: TypeAlias = str | Callable[[Mapping[str, Any], Any], str]
 ToolSource: TypeAlias = Callable[..., Any] | ToolProvider
 
 _GATES = {Gate.PROMPT: "before_turn", Gate.CALL: "before_tool", Gate.ANSWER: "before_answer"}
+_PLAIN_SETTINGS = {"name": str, "description": str, "goals": bool, "tasks": bool, "hand_off": bool}
 
 
 def _several(given: Any, name: str) -> tuple[Any, ...]:
@@ -53,7 +55,7 @@ def _maybe_model(given: str | Model | None) -> Model | None:
     return None if given is None else resolve(given)
 
 
-def _tools(given: Iterable[ToolSource]) -> tuple[ToolSource, ...]:
+def to_tools(given: Iterable[ToolSource]) -> tuple[ToolSource, ...]:
     return _several(given, "tools")
 
 
@@ -64,6 +66,8 @@ def _subagents(given: Iterable[Agent[Any]]) -> tuple[Agent[Any], ...]:
 def _hooks(given: Hooks | Iterable[Hooks] | None) -> tuple[Hooks, ...]:
     if isinstance(given, Hooks):
         return (given,)
+    if callable(given):
+        raise ConfigError("say when a hook runs: write hooks=Hooks(before_tool=fn), for instance")
     return () if given is None else _several(given, "hooks")
 
 
@@ -85,12 +89,12 @@ class Agent(Generic[OutputT]):
     name: str = field(default="agent", kw_only=True)
     description: str = field(default="", kw_only=True)
     instructions: Instructions = field(default="", kw_only=True)
-    tools: tuple[ToolSource, ...] = field(default=(), converter=_tools, kw_only=True)
+    tools: tuple[ToolSource, ...] = field(default=(), converter=to_tools, kw_only=True)
     subagents: tuple[Agent[Any], ...] = field(default=(), converter=_subagents, kw_only=True)
     policy: Policy = field(default=Policy(), kw_only=True)
     hooks: tuple[Hooks, ...] = field(default=(), converter=_hooks, kw_only=True)
     limits: Limits = field(default=Limits(), kw_only=True)
-    output: type[OutputT] | None = field(default=None, kw_only=True)
+    output: type[OutputT] | UnionType | None = field(default=None, kw_only=True)
     goals: bool = field(default=False, kw_only=True)
     tasks: bool = field(default=False, kw_only=True)
     hand_off: bool = field(default=False, kw_only=True)
@@ -104,6 +108,9 @@ class Agent(Generic[OutputT]):
             for each in getattr(self, name):
                 if not isinstance(each, kind):
                     raise ConfigError(f"{name} must hold {kind.__name__} objects, not {each!r}")
+        for name, wanted in _PLAIN_SETTINGS.items():
+            if not isinstance(value := getattr(self, name), wanted):
+                raise ConfigError(f"{name} must be a {wanted.__name__}, not {value!r}")
         if not (isinstance(self.instructions, str) or callable(self.instructions)):
             raise ConfigError("instructions must be text, or a function of metadata and deps")
         if self.on_question is not None and not callable(self.on_question):

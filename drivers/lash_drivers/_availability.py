@@ -56,7 +56,7 @@ def change(catalog: Catalog, levels: Mapping[str, Availability | str | None]) ->
     for name, level in levels.items():
         if catalog.resolve(name) is None:
             raise UnknownTool(name)
-        if level not in names:
+        if level not in (None, *Availability):
             raise ConfigError(f"availability must be None or one of {', '.join(Availability)}")
         names[None if level is None else Availability(level)].append(name)
     offer = [catalog.spec(name, level) for level in OFFERED for name in names[level]]

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from lash_drivers._agent import Agent, outfit
+from lash_drivers._agent import Agent, outfit, to_tools
 from lash_drivers.tools import Tool
 from lash_py import ConfigError
 
@@ -17,7 +17,7 @@ def replace(root: Agent[Any], changes: dict[str, Any], *, deep: bool) -> Agent[A
         raise ConfigError(f"an Agent has no setting {min(unknown)!r}")
     spread = {name: changes.pop(name) for name in ("model", "tools") if name in changes}
     if "tools" in spread and not isinstance(spread["tools"], Mapping):
-        spread["tools"] = list(spread["tools"])
+        spread["tools"] = to_tools(spread["tools"])
     root = attrs.evolve(root, **changes)
     for value in spread.values():
         if isinstance(value, Mapping) and (unknown := value.keys() - outfit(root).team.keys()):

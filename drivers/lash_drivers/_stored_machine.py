@@ -39,9 +39,14 @@ class StoredMachine:
         metadata: Mapping[str, Any] | None = None,
         history: Iterable[Message] | None = None,
     ) -> None:
+        if spec is not None and not isinstance(spec, AgentSpec):
+            raise ConfigError(
+                f"a StoredMachine takes an AgentSpec, such as agent.spec, not {spec!r}"
+            )
         self._target, self._id, self._spec = store, check_id(session_id), spec
         self._metadata, self._history = metadata, history
         self._ledger: Ledger | None = None
+        self._is_configured = False
 
     def __enter__(self) -> Self:
         store = open_store(self._target, create=self._spec is not None)
@@ -59,7 +64,7 @@ class StoredMachine:
         except BaseException:
             self._close(store)
             raise
-        self._ledger = ledger
+        self._ledger, self._history, self._is_configured = ledger, None, False
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -110,7 +115,8 @@ class StoredMachine:
                 f"a commit to {self._id!r} has failed, so this writer no longer holds it: "
                 "open it again, and send it Recovered()"
             )
-        self._spec = None
-        if spec is None or spec == ledger.machine.spec:
-            return []
-        return ledger.handle(events.Configured(spec), now)
+        made = []
+        if not self._is_configured and spec is not None and spec != ledger.machine.spec:
+            made = ledger.handle(events.Configured(spec), now)
+        self._is_configured = True
+        return made

@@ -8,8 +8,9 @@ from typing import Any
 from lash_drivers._agent import Outfit
 from lash_drivers._availability import OFFERED
 from lash_drivers._context import run_hook
+from lash_drivers._core.failures import Failure, describe
 from lash_drivers._core.job import Job
-from lash_drivers._core.perform import Failure, describe, prepare
+from lash_drivers._core.perform import prepare
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
 from lash_drivers._log import log
@@ -95,9 +96,13 @@ async def _gate(scope: Scope, hooks: list[Callable[..., Any]], subject: Any, io:
     """Run hooks until one denies. Otherwise, the first that wants approval has its way."""
     outcome: Verdict = Allow()
     for hook in hooks:
+        if scope.job.stop.done:
+            return Deny()
         verdict = _verdict(await run_hook(scope, hook, io, subject))
         if isinstance(verdict, Deny):
             return verdict
+        if isinstance(verdict, Allow) and verdict != Allow():
+            raise ConfigError("only before_turn can give a prompt or a notice")
         if isinstance(outcome, Allow):
             outcome = verdict
     return outcome
@@ -107,6 +112,8 @@ async def _check_prompt(scope: Scope, member: Outfit, prompt: UserMessage, io: I
     """Run the hooks in order, each on the prompt as the one before left it."""
     current, notices = prompt, []
     for hook in member.hooks["before_turn"]:
+        if scope.job.stop.done:
+            return Deny()
         given = await run_hook(scope, hook, io, current)
         verdict = Allow(prompt=given) if isinstance(given, str) else _verdict(given)
         if isinstance(verdict, NeedsApproval):

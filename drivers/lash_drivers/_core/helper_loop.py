@@ -5,12 +5,40 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from lash_drivers._core.asyncio_loop import GRACE_SECONDS, AsyncioLoop
+from lash_drivers._core.threads import Pool
 from lash_drivers._core.waiting import Signal
+
+T = TypeVar("T")
+
+
+class _DaemonExecutor(ThreadPoolExecutor):
+    """For tools' `asyncio.to_thread`. The usual executor's threads are joined at exit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pool = Pool()
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._pool.run(run)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.close()
 
 
 class HelperLoop:
@@ -19,6 +47,7 @@ class HelperLoop:
         started = threading.Event()
 
         async def main() -> None:
+            asyncio.get_running_loop().set_default_executor(_DaemonExecutor())
             self.io = AsyncioLoop()
             started.set()
             await self.io.wait(self._closing)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from lash_drivers._core import ctrl_c
 from lash_drivers._core import job as jobs
 from lash_drivers._core.job import Job
 from lash_drivers._core.threads import BlockingIo, context_of
@@ -48,12 +49,15 @@ class InlineScheduler(BlockingIo):
             self._changed.notify_all()
 
     async def wait(self, signal: Signal[Any], timeout: float | None = None) -> bool:
-        return self._work_until(signal, timeout, lambda: True)
+        return signal.done or ctrl_c.held(self._work_until, signal, timeout, lambda: True)
+
+    async def call(self, fn: Callable[..., Any], is_async: bool, *args: Any) -> Any:
+        return await super().call(fn, True, *args) if is_async else ctrl_c.allowed(fn, *args)
 
     async def _wait_for_helper(self, outcome: Signal[Any]) -> None:
         # Other jobs keep their order behind an async tool, unless it is waiting for them.
         job = jobs.current.get()
-        self._work_until(outcome, None, lambda: job is None or job.link.has_requests)
+        ctrl_c.held(self._work_until, outcome, None, lambda: job is None or job.link.has_requests)
 
     def _work_until(
         self, signal: Signal[Any], timeout: float | None, may_run: Callable[[], bool]
@@ -62,20 +66,19 @@ class InlineScheduler(BlockingIo):
         signal.watch(wake := self._wake)
         try:
             while not signal.done:
+                ctrl_c.raise_if_come()
                 if self._poll is not None and self.now() >= self._next_poll:
                     self._next_poll = self.now() + self._interval
                     self._poll()
                 with self._changed:
-                    job = (
-                        None
-                        if signal.done
-                        else self._due_timer() or (self.pick() if may_run() else None)
-                    )
-                    if job is None and not signal.done:
+                    if signal.done:
+                        break
+                    job = self._due_timer() or (self.pick() if may_run() else None)
+                    if job is None:
                         if self.now() >= end:
                             return False
                         deadlines = [each.deadline or 0.0 for each in self.timers]
-                        self.sleep_until(min(end, self._next_poll, *deadlines))
+                        ctrl_c.allowed(self.sleep_until, min(end, self._next_poll, *deadlines))
                 if job is not None:
                     self.run(job)
             return True
@@ -99,17 +102,23 @@ class InlineScheduler(BlockingIo):
         self._changed.wait(min(max(moment - self.now(), 0.0), 0.5))
 
     def run(self, job: Job) -> None:
+        """Run a job. If Ctrl-C cuts it short, it is put back, in case no cancel takes it."""
         try:
             context_of(job).run(drive, job.run(self, chain=False))
         except BaseException:
-            # The job must still be answered, if the cancel that follows does not take it.
-            if isinstance(job.effect, effects.CallTool | effects.SpawnTask):
+            if job.answer is not None:
+                job.perform = _already_done
+            elif isinstance(job.effect, effects.CallTool | effects.SpawnTask):
                 job.perform = _interrupted
             self.start(job)
             raise
 
     def is_interrupt(self, error: BaseException, job: Job) -> bool:
         return isinstance(error, KeyboardInterrupt)
+
+
+async def _already_done(job: Job, io: Io) -> events.Event | None:
+    return job.answer
 
 
 async def _interrupted(job: Job, io: Io) -> events.Event:

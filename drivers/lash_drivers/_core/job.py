@@ -21,7 +21,7 @@ class Job:
     `key` is the id under which the machine knows it, or None if the machine does not.
     """
 
-    __slots__ = ("_cleanups", "deadline", "effect", "key", "link", "perform", "stop")
+    __slots__ = ("_cleanups", "answer", "deadline", "effect", "key", "link", "perform", "stop")
 
     def __init__(self, link: Link, key: int | str | None, effect: Any, perform: Perform) -> None:
         self.link = link
@@ -29,6 +29,7 @@ class Job:
         self.effect = effect
         self.perform = perform
         self.deadline: float | None = None
+        self.answer: events.Event | None = None
         self.stop: Signal[None] = Signal()
         self._cleanups: tuple[Callable[[], None], ...] = ()
 
@@ -46,7 +47,7 @@ class Job:
             return None
         token = current.set(self)
         try:
-            event = await self.perform(self, io)
+            event = self.answer = await self.perform(self, io)
         finally:
             current.reset(token)
             for cleanup in self._cleanups:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -176,9 +177,10 @@ class LoopRuntime(AsyncRuntime[OutputT], ABC):
                 await loop.blocking(hub.stop)
             else:
                 hub.stop()
-            for model in hub.models():
-                if hasattr(model, "aclose"):
-                    await model.aclose()
+            async with contextlib.AsyncExitStack() as stack:  # all of them, whichever fails
+                for model in hub.models():
+                    if hasattr(model, "aclose"):
+                        stack.push_async_callback(model.aclose)
         finally:
             try:
                 if self._in_memory and not hub.has_providers:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import inspect
-import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from attrs import define
+from attrs import evolve
 
 from lash_drivers import _availability
 from lash_drivers._agent import Outfit
 from lash_drivers._context import context_for, run_hook
+from lash_drivers._core.failures import Failure, describe, failure_of
 from lash_drivers._core.job import Job
-from lash_drivers._core.link import Work
+from lash_drivers._core.link import Work, through
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
 from lash_drivers._log import log
@@ -32,7 +32,6 @@ from lash_py import (
     AssistantMessage,
     Attachment,
     ConfigError,
-    ContextError,
     Delta,
     ErrorKind,
     LashError,
@@ -41,7 +40,6 @@ from lash_py import (
     ModelRequest,
     Purpose,
     ToolCall,
-    ToolError,
     ToolResult,
     effects,
     events,
@@ -99,39 +97,6 @@ async def call_model(job: Job, io: Io) -> events.Event:
             log.error("a model call of session %r raised", job.link.id, exc_info=error)
         failure = ModelError(ModelErrorKind.INVALID_REQUEST, describe(error))
         return events.ModelFailed(effect.id, failure)
-
-
-def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
-    if isinstance(error, LashError) and text:
-        return text
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
-
-
-@define
-class Failure:
-    """What went wrong in a call or a task, ready for its event."""
-
-    message: str
-    kind: ErrorKind = ErrorKind.FAILED
-    retryable: bool = False
-    retry_after: float | None = None
-    traceback: str = ""
-
-
-def failure_of(job: Job, error: BaseException) -> Failure:
-    if isinstance(error, ToolError):
-        hint = error.retry_after if isinstance(error.retry_after, int | float) else None
-        return Failure(str(error), retryable=error.retryable, retry_after=hint)
-    if isinstance(error, ContextError) or job.stop.done:
-        return Failure(describe(error))
-    log.error("a tool of session %r raised", job.link.id, exc_info=error)
-    return Failure(describe(error), traceback="".join(traceback.format_exception(error)))
 
 
 async def prepare(member: Outfit, call: ToolCall, io: Io) -> Invocation | Failure:
@@ -195,6 +160,8 @@ async def call_tool(job: Job, io: Io) -> events.Event:
         outcome = await _after_tool(scope, effect.call, outcome, io, to_content)
     if not isinstance(outcome, Failure):
         try:
+            if type(outcome) is tuple:
+                await _check_attachments(job, outcome, io)
             return events.ToolFinished(
                 effect.id, outcome, writes=scope.writes(), output=scope.output
             )
@@ -208,6 +175,13 @@ async def call_tool(job: Job, io: Io) -> events.Event:
         retry_after=outcome.retry_after,
         traceback=outcome.traceback,
     )
+
+
+async def _check_attachments(job: Job, parts: tuple[Any, ...], io: Io) -> None:
+    """Refuse a reference to bytes that are not stored: every later request would fail on it."""
+    for part in parts:
+        if isinstance(part, Attachment):
+            await through(job.link, io, job.link.read, part)
 
 
 async def run_background_tool(job: Job, io: Io) -> events.Event:
@@ -264,6 +238,8 @@ async def _after_tool(
     """Let the hooks replace a result before it is committed."""
     try:
         for hook in reversed(scope.tool_hooks("after_tool")):
+            if scope.job.stop.done:  # the hooks observe the machine's result instead
+                return Failure(WITHHELD, ErrorKind.CANCELLED)
             failed = outcome if isinstance(outcome, Failure) else None
             content = failed.message if failed else to_content(outcome)
             result = ToolResult(
@@ -277,7 +253,8 @@ async def _after_tool(
             if failed is None:
                 outcome = convert(given)
             else:  # the traceback would repeat what the hook has taken out
-                failed.message, failed.traceback = ToolResult("", to_content(given)).text, ""
+                message = ToolResult(call.id, to_content(given)).text
+                outcome = evolve(failed, message=message, traceback="")
     except BaseException as error:
         if io.is_interrupt(error, scope.job):
             raise

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any, Generic, Self
 
 from lash_drivers._agent import OutputT
+from lash_drivers._core import ctrl_c
 from lash_drivers._core.link import through
 from lash_drivers._core.listeners import Listener
 from lash_drivers._core.live import LiveSession
-from lash_drivers._core.waiting import Io, Signal
-from lash_py import ConfigError, Missed, Step, TurnFailed, TurnResult, TurnStatus, events
+from lash_drivers._core.waiting import Io, Outcome
+from lash_py import ConfigError, LashError, Missed, Step, TurnFailed, TurnResult, TurnStatus, events
 
 _PAGE = 512
 
@@ -29,20 +31,28 @@ class Call:
     ) -> None:
         self.live = live
         self.io = io
-        self.outcome: Signal[TurnResult[Any]] = Signal()
+        self.outcome: Outcome[TurnResult[Any]] = Outcome()
         self._event = event
         self._key = event.key or ""
         self._prepare = prepare
 
     async def start(self) -> None:
         await self._prepare(self._event)
-        await through(
-            self.live, self.io, self.live.submit_for, self._event, self._key, self.outcome
-        )
+        await self._commit(self.live.submit_for, self._event, self._key, self.outcome)
+
+    async def _commit(self, fn: Callable[..., None], *args: Any) -> None:
+        if self.io.is_async:
+            await through(self.live, self.io, fn, *args)
+        else:
+            ctrl_c.held(fn, *args)
 
     async def abandon(self, *, cancel: bool) -> None:
         if not self.outcome.done:
-            await through(self.live, self.io, self.live.abandon, self._key, self.outcome, cancel)
+            await self._commit(self.live.abandon, self._key, self.outcome, cancel)
+        elif cancel and isinstance(getattr(self.outcome.error, "__cause__", 0), KeyboardInterrupt):
+            # A second Ctrl-C cut a commit short, which released every caller and left the turn.
+            with contextlib.suppress(LashError):
+                await self._commit(self.live.submit, events.TurnCancelled(key=self._key))
 
     async def run(self) -> TurnResult[Any]:
         try:
@@ -73,6 +83,7 @@ class AsyncStream(Generic[OutputT]):
         self._call = call
         self._detach = detach
         self._listener: Listener | None = None
+        self._has_left = False
 
     async def __aenter__(self) -> Self:
         call = self._call
@@ -81,6 +92,7 @@ class AsyncStream(Generic[OutputT]):
         if call.live.hub.is_shared:  # so that the steps begin from now
             await through(call.live, call.io, call.live.refresh)
         self._listener = call.live.listen(None)
+        call.outcome.decided.watch(self._listener.close)  # what follows is another turn's
         call.outcome.watch(self._listener.close)
         try:
             await call.start()
@@ -90,6 +102,7 @@ class AsyncStream(Generic[OutputT]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._has_left = True
         try:
             await self._call.abandon(cancel=not self._detach)
         finally:
@@ -107,10 +120,14 @@ class AsyncStream(Generic[OutputT]):
     async def _next(self) -> Step | None:
         if self._listener is None:
             raise ConfigError("enter the stream first: `with session.stream(...) as steps`")
-        step = await self._listener.next(self._call.io)
-        if step is None and self._call.outcome.done:
-            self._call.result()  # a failure is raised here, as `run` raises it
-        return step
+        call = self._call
+        if step := await self._listener.next(call.io):
+            return step
+        if not self._has_left:
+            await call.io.wait(call.outcome)
+        if call.outcome.done:
+            call.result()  # a failure is raised here, as `run` raises it
+        return None
 
     @property
     def result(self) -> TurnResult[OutputT]:

@@ -69,6 +69,16 @@ class Signal(Generic[T]):
             self.set(value)
 
 
+class Outcome(Signal[T]):
+    """A caller's result. It is `decided` at its `Return`, and set once the observers have run."""
+
+    __slots__ = ("decided",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.decided: Signal[None] = Signal()
+
+
 class Io(Protocol):
     """How the current thread or task waits."""
 

@@ -56,7 +56,7 @@ class ScriptedTurn:
 
     def text(self, text: str) -> ScriptedTurn:
         """Add text to the current reply."""
-        return evolve(self, texts=(*self._texts, text))
+        return evolve(self, texts=(*self._texts, jsonio.clean_text(text)))
 
     def tool_call(self, name: str, arguments: Arguments = None) -> ScriptedTurn:
         """End the current reply with a call. Arguments that are text are sent as they are."""
@@ -102,6 +102,8 @@ class ScriptedTurn:
 def _to_call(call: tuple[str, Arguments] | ToolCall) -> ToolCall:
     if isinstance(call, ToolCall):
         return call
+    if not (isinstance(call, tuple | list) and len(call) == 2 and isinstance(call[0], str)):
+        raise ConfigError(f"give each call as an argument, a (name, arguments) pair, not {call!r}")
     name, arguments = call
     text = arguments if isinstance(arguments, str) else jsonio.dumps_text(to_json(arguments or {}))
     return ToolCall(name, text)
@@ -199,7 +201,7 @@ class FunctionModel:
             return _outcome(end.value)
         finally:
             getattr(items, "close", lambda: None)()
-        return _outcome(item)
+        return _last_item(item)
 
     async def _reply_at_once(self, request: ModelRequest, context: ModelContext) -> Outcome:
         return self.reply(request, context)
@@ -211,11 +213,17 @@ class FunctionModel:
         try:
             async for item in given:
                 if not isinstance(item, Delta):
-                    return _outcome(item)
+                    return _last_item(item)
                 context.emit(item)
         finally:
             await given.aclose()
         return _outcome(None)
+
+
+def _last_item(item: Any) -> Outcome:
+    if isinstance(item, str):  # taken for the whole reply, it would silently drop what follows
+        raise ConfigError("a FunctionModel's function must yield Delta(text), not text")
+    return _outcome(item)
 
 
 def _outcome(given: Any) -> Outcome:

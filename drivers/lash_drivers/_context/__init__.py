@@ -1,0 +1,25 @@
+"""What a tool, a task or a hook is given, in order to know and to use its session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lash_drivers._context.awaiting import AsyncToolContext
+from lash_drivers._context.blocking import ToolContext
+from lash_drivers._context.view import DepsT
+from lash_drivers._core.scope import Scope
+from lash_drivers._core.waiting import Io
+from lash_drivers.tools import is_async
+
+__all__ = ["AsyncToolContext", "DepsT", "ToolContext", "context_for", "run_hook"]
+
+
+def context_for(scope: Scope, *, is_async: bool) -> ToolContext | AsyncToolContext:
+    io = scope.job.link.scheduler.io_for(is_async)
+    return AsyncToolContext(scope, io) if is_async else ToolContext(scope, io)
+
+
+async def run_hook(scope: Scope, hook: Callable[..., Any], io: Io, *args: Any) -> Any:
+    awaited = is_async(hook)
+    return await io.call(hook, awaited, context_for(scope, is_async=awaited), *args)
