@@ -62,6 +62,17 @@ def test_a_plain_task_fails_a_repeatable_one_starts_again_and_outside_work_stays
     assert (jobs["again"].idempotency_key, jobs.starts) == (key, ["again"])
 
 
+def test_a_cancel_after_a_restart_starts_nothing_again(driver, store):
+    _, model, jobs = begin(driver, store=store)
+    model.call("repeatable", name="again")
+    assert not jobs["again"].cancelled
+    session, model, jobs = restart(driver, store=store)
+    session.cancel()
+    assert session.is_idle
+    driver.close()
+    assert (jobs.starts, model.requests) == ([], [])
+
+
 def test_yes_resumes_an_orphan_once_from_its_history_and_the_parent_gets_a_notice(driver, store):
     session, model, child, _ = orphan(driver, store)
     result = session.resume()

@@ -57,7 +57,8 @@ def main(driver, folder, mode):
         threading.Event().wait(2 * PATIENCE)
 
     agent = build(Path(folder), background=mode == "background", hang=hang)
-    session = Driver(driver).session(agent, store=Path(folder, "agent.db"))
+    opened = Driver(driver)
+    session = opened.session(agent, store=Path(folder, "agent.db"))
     (session.run if mode == "background" else session.send)("go")
     print("digging" if digging.wait(PATIENCE) else "stuck", flush=True)
     sys.stdin.read()
