@@ -10,9 +10,9 @@ from lash_py._errors import FormatError, ProtocolError
 from lash_py._messages import AssistantMessage, Finish, Part, Usage
 from lash_py._model import Delta, ModelError, ModelErrorKind
 from lash_py.jsonio import loads
-from lash_py.wire._data import Json, as_object
+from lash_py.wire._data import Json, as_object, as_text
 from lash_py.wire._failures import classify
-from lash_py.wire._sse import MAX_BYTES, EventParser
+from lash_py.wire._sse import BARE, MAX_BYTES, EventParser
 
 _BOM = b"\xef\xbb\xbf"
 _EXCERPT = 300
@@ -51,6 +51,7 @@ class BaseDecoder(ABC):
         self._error: ModelError | None = None
         self._started = False  # some of a reply has come
         self._whole = False  # so has a finish marker
+        self._ended = False  # and so has the stream's last event
         self._start()
 
     @property
@@ -62,6 +63,11 @@ class BaseDecoder(ABC):
     def finished(self) -> bool:
         """Whether a finish marker has come, so that the reply outlives a broken connection."""
         return self._whole
+
+    @property
+    def ended(self) -> bool:
+        """Whether the stream's last event has come, so that there is no need to wait for more."""
+        return self._ended
 
     def feed(self, chunk: bytes) -> list[Delta]:
         """Take the next bytes, split anywhere, and return the deltas that they complete."""
@@ -151,6 +157,7 @@ class BaseDecoder(ABC):
     def _take(self, name: bytes, data: bytes) -> None:
         if data.startswith(b"[DONE]"):
             self._whole |= self._done_finishes
+            self._ended = self._whole
             return
         try:
             event = _parse(data)
@@ -162,7 +169,7 @@ class BaseDecoder(ABC):
             return  # a keep-alive, or an unknown event
         if name == b"error" or _is_error(event):
             self._fail(event)
-        elif type(event) is dict:
+        elif type(event) is dict and name != BARE:
             if name and "type" not in event:
                 event["type"] = name.decode(errors="replace")
             self._read_event(event)
@@ -190,7 +197,7 @@ class BaseDecoder(ABC):
         raw = bytes(self._body).removeprefix(_BOM).strip()
         if not 200 <= self._status < 300:
             try:
-                self._fail(_parse(raw.removeprefix(b"data:")))
+                self._fail(_parse(_without_framing(raw)))
             except FormatError:
                 self._fail(raw.decode(errors="replace"))
         elif not raw:
@@ -199,7 +206,11 @@ class BaseDecoder(ABC):
             self._fail(body)
         else:
             self._read_body(as_object(body))
-            if not self._started and self._error is None:
+            if self._started or self._error is not None:
+                return
+            if any(as_text(as_object(body).get(key)) for key in ("message", "msg")):
+                self._fail(body)  # a flat error, from a gateway that answers 200 to everything
+            else:
                 self._no_reply()
 
     def _no_reply(self) -> None:
@@ -215,6 +226,13 @@ def _parse(data: bytes) -> Any:
             raise
         # Servers that stream token by token can split a character.
         return loads(data.decode(errors="replace"))
+
+
+def _without_framing(body: bytes) -> bytes:
+    """Give the JSON of an error response, which some servers send as an event."""
+    if body.startswith((b"data:", b"event:")):
+        return next((data for _, data in EventParser().feed(body + b"\n\n")), body)
+    return body
 
 
 def _is_damage(error: Exception) -> bool:

@@ -151,9 +151,10 @@ class BaseEncoder(ABC):
         if cache is None or cache.writer.inherited != inherited:
             cache = _Cache(self._writer(inherited))
         cache.update(messages, blobs)
-        head_key = self, request.instructions, request.tools, request.tool_choice, request.purpose
-        if cache.head_key != head_key:
-            cache.head_key, cache.head = head_key, self._head(request)
+        carried = self._carried(request)
+        offer = request.instructions, request.tools, request.tool_choice, request.purpose
+        if cache.head_key != (head_key := (self, offer, carried)):
+            cache.head_key, cache.head = head_key, self._head(request, carried)
         opening = to_bytes(self._opening(request))[1:-1]
         chunks = [*filter(None, (opening, *cache.chunks, self._closing(request)))] or [b""]
         chunks[0] = cache.head + chunks[0]
@@ -178,6 +179,10 @@ class BaseEncoder(ABC):
         """Count the leading messages whose thinking the provider would refuse."""
         return 0
 
+    def _carried(self, request: ModelRequest) -> Json:
+        """Give the fields whose values come from the last reply."""
+        return {}
+
     def _opening(self, request: ModelRequest) -> list[Json]:
         """Give what precedes the history in the list of messages."""
         return []
@@ -190,10 +195,10 @@ class BaseEncoder(ABC):
                 return to_bytes(self._writer(0).write_all([Notice(CONTINUE)], None))[1:-1]
         return b""
 
-    def _head(self, request: ModelRequest) -> bytes:
+    def _head(self, request: ModelRequest, carried: Json) -> bytes:
         settings = self._settings
         fields = {"model": settings.model, "stream": True, "temperature": settings.temperature}
-        body: Json = fields | self._fields(request)
+        body: Json = fields | self._fields(request) | carried
         tools = [self._tool(tool, _object_schema(tool.schema)) for tool in request.tools]
         if request.purpose is Purpose.TURN:
             tools += settings.provider_tools

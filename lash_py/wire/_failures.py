@@ -22,6 +22,7 @@ _MAX_MESSAGE = 4000
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits|funds)|billing_(error|hard_limit|not_active)"
     r"|spend(ing)?[_ ](limit|cap)|credit balance is too low|specified (\w+ )?api usage limits"
+    r"|key limit exceeded"
 )
 _OVERFLOW = re.compile(
     r"context_(length|window)_exceeded|exceed_context_size|request_too_large"
@@ -30,6 +31,9 @@ _OVERFLOW = re.compile(
     r"|context (length|size|window) (has been )?exceeded|reduce the length of the messages"
     r"|input token count.{0,40}exceeds the maximum|exceeded model token limit"
     r"|longer than the (model's context|maximum model) length"
+    r"|greater than the context length|max_prompt_tokens_exceeded|range of input length"
+    r"|(input|prompt) tokens?( count)?( of \d+)? exceeds? the|tokens in the prompt cannot exceed"
+    r"|`inputs` tokens \+ `max_new_tokens`"
 )
 _BAD_KEY = re.compile(r"api_key_invalid|invalid_api_key|api key not valid|valid api key")
 
@@ -69,8 +73,9 @@ def classify(body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
     retryable = kind in (Kind.RATE_LIMIT, Kind.SERVER, Kind.CONNECTION)
     if "tool_use_failed" in codes:  # the model wrote a bad call, and may not do so again
         kind, retryable = Kind.SERVER, True
-    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
-    delay = _delay(headers) if retryable else None
+    advice = headers.get("x-should-retry", "").strip().lower()
+    retryable = {"true": True, "false": False}.get(advice, retryable)
+    delay = _delay(_delay_in_body(layers) | dict(headers)) if retryable else None
     return ModelError(kind, message, retryable=retryable, retry_after=delay, status=status)
 
 
@@ -110,7 +115,10 @@ def _layers(value: Any, room: int = 6) -> Iterator[Json]:
 def _message(layers: list[Json]) -> str:
     keys = ("message", "error", "detail", "msg")
     said = [text for layer in layers for key in keys if (text := as_text(layer.get(key)))]
-    return ": ".join(dict.fromkeys(said))
+    # A validator says only what is wrong, and keeps where in a field of its own.
+    places = [layer["loc"] for layer in layers if type(layer.get("loc")) is list]
+    said += [".".join(str(step) for step in place if type(step) in (str, int)) for place in places]
+    return ": ".join(dict.fromkeys(filter(None, said)))
 
 
 def _inner_status(layers: list[Json], codes: list[str]) -> int:
@@ -124,6 +132,12 @@ def _inner_status(layers: list[Json], codes: list[str]) -> int:
         if re.fullmatch(r"[45]\d\d", code):
             return int(code)
     return 500
+
+
+def _delay_in_body(layers: list[Json]) -> dict[str, str]:
+    """Give Gemini's delay, such as "34s", as the header that other servers send."""
+    delay = next(filter(None, (as_text(layer.get("retryDelay")) for layer in layers)), "")
+    return {"retry-after": delay.removesuffix("s")}
 
 
 def _delay(headers: Mapping[str, str]) -> float | None:

@@ -7,6 +7,9 @@ from lash_py._errors import FormatError
 MAX_BYTES = 64 * 1024 * 1024
 """The size of the largest event or body."""
 
+BARE = b" bare"
+"""The name given to JSON outside any field: some servers break off a stream with an error body."""
+
 
 class EventParser:
     """Gives each event as its name and its data, in time linear in the input.
@@ -44,13 +47,24 @@ class EventParser:
                     self._data.clear()
                 self._name, self._size = b"", 0
             elif line.startswith(b"data:"):
+                if self._name == BARE:
+                    events.append((BARE, b"\n".join(self._data)))
+                    self._data.clear()
+                    self._name, self._size = b"", 0
                 self._size += len(line)
                 self._check(0)
                 self._data.append(line[6:] if line[5:6] == b" " else line[5:])
             elif line.startswith(b"event:"):
+                if self._name == BARE:
+                    self._data.clear()
                 self._name = line[6:].strip()
             elif line.startswith(b"error:"):  # how older llama.cpp servers report a failure
                 events.append((b"error", line[6:].strip()))
+            elif self._name == BARE or (not self._data and line[:1] in b"{["):
+                self._size += len(line)
+                self._check(0)
+                self._name = BARE
+                self._data.append(line)
         if unfinished:
             self._check(len(self._line) + len(unfinished))
             self._line += unfinished

@@ -241,3 +241,13 @@ def test_threads_that_share_a_client_each_get_their_own_reply():
     with ModelServer(respond=echo) as server, ThreadPoolExecutor(8) as pool:
         model = server.client()
         assert list(pool.map(say, "abcdefgh")) == list("abcdefgh")
+
+
+@pytest.mark.parametrize("api", CLIENTS)
+def test_a_server_that_holds_the_response_open_does_not_hold_up_the_reply(ask, api):
+    with ModelServer(Reply("Hi", hold_open=True), Reply("Again")) as server:
+        model = server.client(api, idle_timeout=None)
+        reply = ask(model)
+        assert (reply.text, reply.usage) == ("Hi", Usage(10, 5))
+        assert server.wait_for_hangup() == 1
+        assert ask(model).text == "Again"

@@ -25,7 +25,8 @@ class Reply:
     """A streamed reply. `text` is one delta or several, and a call is a name and its arguments.
 
     After `stall_after` deltas the server falls silent until the client hangs up; after
-    `cut_after` it drops the connection. With 0, either happens before the headers.
+    `cut_after` it drops the connection. With 0, either happens before the headers. With
+    `hold_open` it sends every event, and then never ends the response.
     """
 
     text: str | Sequence[str] = ()
@@ -34,6 +35,7 @@ class Reply:
     usage: tuple[int, int] = (10, 5)
     stall_after: int | None = None
     cut_after: int | None = None
+    hold_open: bool = False
 
 
 @dataclass
@@ -174,7 +176,11 @@ class _Handler(BaseHTTPRequestHandler):
             deltas += is_delta
             if is_delta and self._interrupted(reply, deltas):
                 return
-        self.wfile.write(b"0\r\n\r\n")
+        if reply.hold_open:
+            self.rfile.read(1)
+            self.close_connection = True
+        else:
+            self.wfile.write(b"0\r\n\r\n")
 
     def _interrupted(self, reply, deltas):
         if deltas == reply.stall_after:

@@ -144,3 +144,42 @@ def test_prompt_caching_is_on_by_default():
     body = encode(anthropic, [HI], request=request)
     assert body["cache_control"] == body["system"][0]["cache_control"] == {"type": "ephemeral"}
     assert "cache_control" not in str(encode(anthropic, [HI], request=request, cache=False))
+
+
+BOX = {"container": {"id": "container_1", "expires_at": "2026-01-01T00:00:00Z"}}
+CODE = {"type": "server_tool_use", "id": "srvtoolu_2", "name": "code_execution", "input": {}}
+FROM_CODE = CALL | {"caller": {"type": "code_execution_20250825", "tool_id": "srvtoolu_2"}}
+ANSWERED = ToolResult("toolu_1", "ok")
+
+
+def test_a_container_goes_back_while_its_turn_lasts_and_is_no_block():
+    reply = reply_of(CODE, FROM_CODE, **BOX)
+    body = encode(anthropic, [HI, reply, ANSWERED])
+    assert body["container"] == "container_1"
+    assert body["messages"][1]["content"] == [CODE, FROM_CODE]
+    assert "container" not in encode(anthropic, [HI, reply, ANSWERED, reply_of(TEXT, **BOX), HI])
+    assert "container" not in encode(anthropic, [HI, reply, ANSWERED], provider="elsewhere")
+
+
+def test_a_streamed_container_joins_the_users_skills_after_a_pause():
+    delta = {"type": "message_delta", "delta": BOX}
+    reply = outcome(anthropic, stream([CODE], reason="pause_turn") + sse(delta))
+    settings = {"extra_body": {"container": {"skills": []}}}
+    body = encode(anthropic, [HI, reply], settings=settings)
+    assert body["container"] == {"id": "container_1", "skills": []}
+
+
+def test_steering_beside_results_leaves_no_server_side_call_unanswered():
+    body = encode(anthropic, [HI, reply_of(SEARCH, FOUND, CODE, FROM_CODE, **BOX), ANSWERED, HI])
+    assert body["messages"][1]["content"] == [SEARCH, FOUND, CALL]
+    assert "container" not in body
+
+
+def test_streamed_arguments_may_be_an_object():
+    reply = outcome(anthropic, stream([CALL | {"input": {}}, arguments({"a": 1})]))
+    assert reply.calls[0].parse() == {"a": 1}
+
+
+def test_a_bodys_content_may_be_text_or_null():
+    assert reply_of(content="Yes").text == "Yes"
+    assert reply_of(content=None, stop_reason="refusal").finish == "refusal"

@@ -77,6 +77,7 @@ class Breaker:
     def __init__(self) -> None:
         self.tripped = False
         self._socket: socket.socket | None = None
+        self._timer: threading.Timer | None = None
         self._lock = threading.Lock()
 
     def trip(self) -> None:
@@ -84,10 +85,21 @@ class Breaker:
             self.tripped = True
             self._cut()
 
+    def cut_after(self, seconds: float) -> bool:
+        """Cut the connection if it is still in use by then. Say whether there is one to cut."""
+        with self._lock:
+            if self._socket and not self._timer:
+                self._timer = threading.Timer(seconds, self._expire)
+                self._timer.daemon = True
+                self._timer.start()
+            return self._socket is not None
+
     def watch(self, sock: socket.socket | None) -> None:
         """Name the socket to cut. None lets go of it, before it serves another request."""
         with self._lock:
             self._socket = sock
+            if self._timer:
+                self._timer.cancel()
             self._cut()
 
     def trace(self, event: str, info: dict[str, Any]) -> None:
@@ -97,8 +109,12 @@ class Breaker:
         elif event in _NO_LONGER_OURS:
             self.watch(None)
 
-    def _cut(self) -> None:
-        if self.tripped and self._socket:
+    def _expire(self) -> None:
+        with self._lock:
+            self._cut(is_overdue=True)
+
+    def _cut(self, *, is_overdue: bool = False) -> None:
+        if self._socket and (self.tripped or is_overdue):
             # Closing would not wake a blocked read. And `SSLSocket.shutdown` would first drop
             # the encryption, under a thread that may be writing.
             with suppress(OSError):

@@ -25,6 +25,8 @@ class Decoder(Protocol):
     def failed(self) -> bool: ...
     @property
     def finished(self) -> bool: ...
+    @property
+    def ended(self) -> bool: ...
     def feed(self, chunk: bytes) -> list[Delta]: ...
     def close(self) -> Outcome: ...
 
@@ -41,6 +43,8 @@ _HEADERS = {
     "accept-encoding": "identity",  # a compressor holds deltas back
     "user-agent": "lash-py",
 }
+# After its last event, the seconds that a response gets to end, which frees its connection.
+_LINGER = 0.25
 _SECRET_WORDS = ("auth", "key", "token", "secret", "cookie")
 _SHORTEST_SECRET = 6  # below that it is a stand-in for a local server, and may be a common word
 
@@ -157,7 +161,7 @@ class Transport:
                         break
                     for delta in decoder.feed(chunk):
                         emit(delta)
-                    if decoder.failed:
+                    if decoder.failed or (decoder.ended and not breaker.cut_after(_LINGER)):
                         break
             finally:
                 response.close()
@@ -175,12 +179,7 @@ class Transport:
             response = await client.send(self._request(body), stream=True, follow_redirects=False)
             try:
                 decoder = self._decoder(response.status_code, response.headers)
-                async with aclosing(response.aiter_bytes()) as chunks:
-                    async for chunk in chunks:
-                        for delta in decoder.feed(chunk):
-                            emit(delta)
-                        if decoder.failed:
-                            break
+                await _read_async(response, decoder, emit)
             finally:
                 if not response.is_closed:
                     with anyio.CancelScope(shield=True):
@@ -234,6 +233,22 @@ class Transport:
         if isinstance(error, httpx2.ConnectError):
             return f"cannot connect to {self._host}: {cause}"
         return f"the connection to {self._host} broke: {cause}"
+
+
+async def _read_async(
+    response: httpx2.Response, decoder: Decoder, emit: Callable[[Delta], None]
+) -> None:
+    import anyio
+
+    with anyio.CancelScope() as reading:
+        async with aclosing(response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                for delta in decoder.feed(chunk):
+                    emit(delta)
+                if decoder.failed:
+                    break
+                if decoder.ended:
+                    reading.deadline = min(reading.deadline, anyio.current_time() + _LINGER)
 
 
 def _secrets(url: httpx2.URL, headers: Mapping[str, str]) -> list[str]:

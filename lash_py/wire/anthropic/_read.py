@@ -31,6 +31,8 @@ from lash_py.wire._data import (
 from lash_py.wire._decoder import BaseDecoder
 
 FORMAT = "anthropic"
+CONTAINER = "lash-py/container"
+"""The type of the opaque part that names the sandbox in which a reply's work is to go on."""
 
 _FINISHES = {"max_tokens": Finish.LENGTH, "refusal": Finish.REFUSAL, "pause_turn": Finish.PAUSE}
 
@@ -49,9 +51,12 @@ _DELTA_KINDS = {
 
 def read_parts(message: Json) -> tuple[Part, ...]:
     """Give the parts of one assistant message, from a response or a request."""
+    return tuple(part for block in _blocks(message) if (part := _part(block, "")))
+
+
+def _blocks(message: Json) -> list[Json]:
     content = message.get("content")
-    blocks = [{"type": "text", "text": content}] if type(content) is str else as_objects(content)
-    return tuple(part for block in blocks if (part := _part(block, "")))
+    return [{"type": "text", "text": content}] if type(content) is str else as_objects(content)
 
 
 def _part(block: Json, streamed: str) -> Part | None:
@@ -98,9 +103,10 @@ class Decoder(BaseDecoder):
         self._usage: Json = {}
         self._reason = ""
         self._served_by = ""
+        self._container = ""
 
     def _read_body(self, body: Json) -> None:
-        if type(body.get("content")) is list:
+        if type(body.get("content")) is list or as_text(body.get("stop_reason")):
             self._read_message(body)
 
     def _read_event(self, event: Json) -> None:
@@ -113,18 +119,24 @@ class Decoder(BaseDecoder):
                 self._read_message(as_object(event.get("message")))
             case "message_delta":
                 overlay(self._usage, as_object(event.get("usage")))
-                if reason := as_text(as_object(event.get("delta")).get("stop_reason")):
+                delta = as_object(event.get("delta"))
+                self._note_container(delta)
+                if reason := as_text(delta.get("stop_reason")):
                     self._reason, self._whole = reason, True
             case "message_stop":
-                self._whole = True
+                self._whole = self._ended = True
 
     def _read_message(self, message: Json) -> None:
         self._started = True
         self._served_by = as_text(message.get("model"))
         self._reason = as_text(message.get("stop_reason"))
         overlay(self._usage, as_object(message.get("usage")))
-        for index, block in enumerate(as_objects(message.get("content"))):
+        self._note_container(message)
+        for index, block in enumerate(_blocks(message)):
             self._open(index, block)
+
+    def _note_container(self, holder: Json) -> None:
+        self._container = as_text(as_object(holder.get("container")).get("id")) or self._container
 
     def _open(self, index: int | None, start: Json) -> _Block:
         self._started = True
@@ -143,7 +155,7 @@ class Decoder(BaseDecoder):
         if kind in _DELTAS:
             field, owner = _DELTAS[kind]
             block = block or self._open(index, {"type": owner})
-            if text := as_text(delta.get(field)):
+            if text := (as_arguments if owner == "tool_use" else as_text)(delta.get(field)):
                 block.streamed.append(text)
                 if block.start.get("type") == owner:
                     shown = _DELTA_KINDS[owner]
@@ -162,6 +174,8 @@ class Decoder(BaseDecoder):
             return self._fail({"message": f"the reply ended with {self._reason}"})
         parts = [_part(block.start, "".join(block.streamed)) for block in self._blocks]
         finish = _FINISHES.get(self._reason, Finish.STOP)
+        if self._container and (self._calls or finish is Finish.PAUSE):
+            parts.append(Opaque(pack({"type": CONTAINER, "id": self._container})))
         return self._reply(tuple(filter(None, parts)), _usage(self._usage), finish, self._served_by)
 
 

@@ -21,10 +21,10 @@ from lash_py._model import ModelRequest, Purpose
 from lash_py._spec import ToolSpec
 from lash_py.wire import _content as content
 from lash_py.wire._content import Blobs, File, Piece
-from lash_py.wire._data import Json, as_count, as_object, as_text, unpack
+from lash_py.wire._data import Json, as_count, as_object, as_text, pick, unpack
 from lash_py.wire._encoder import BaseEncoder, Round, Writer
 from lash_py.wire._settings import Settings
-from lash_py.wire.anthropic._read import FORMAT
+from lash_py.wire.anthropic._read import CONTAINER, FORMAT
 
 _MAX_TOKENS = 16384
 _ACCEPTED = content.IMAGES | {content.PDF}
@@ -61,6 +61,17 @@ class Encoder(BaseEncoder):
         if request.messages and not isinstance(request.messages[0], AssistantMessage):
             return []
         return write_messages([Notice(content.OPENING)])
+
+    def _carried(self, request: ModelRequest) -> Json:
+        # Only within a turn: by a later one the container may have expired, which is an error.
+        last = next((m for m in reversed(request.messages) if type(m) is not ToolResult), None)
+        if not isinstance(last, AssistantMessage) or last.provider != self._provider:
+            return {}
+        for block in (unpack(part.data) for part in last.parts if isinstance(part, Opaque)):
+            if block.get("type") == CONTAINER:
+                has_skills = isinstance(self._settings.extra_body.get("container"), dict)
+                return {"container": pick(block, "id") if has_skills else block.get("id")}
+        return {}
 
     def _fields(self, request: ModelRequest) -> Json:
         settings, text = self._settings, request.instructions
@@ -115,16 +126,10 @@ class _Writer(Writer):
                     if block.get("type") != "redacted_thinking":
                         block |= {"type": "thinking", "thinking": part.text}
                     blocks.append(block)
-                case Opaque() if own:
-                    blocks.append(unpack(part.data))
-        if round.prompts and not round.results:
-            # The turn was left, so the server-side calls that it had begun get no result.
-            done = {as_text(block.get("tool_use_id")) for block in blocks}
-            blocks = [
-                block
-                for block in blocks
-                if block.get("type") not in _SERVER_CALLS or as_text(block.get("id")) in done
-            ]
+                case Opaque() if own and (block := unpack(part.data)).get("type") != CONTAINER:
+                    blocks.append(block)
+        if round.prompts:
+            blocks = _without_unfinished(blocks)
         while blocks and blocks[-1].get("type") in _THINKING:  # a reply may not end in thinking
             del blocks[-1]
         return blocks
@@ -138,6 +143,19 @@ class _Writer(Writer):
             block.setdefault("content", str(result.error))  # an error may not be empty
             block["is_error"] = True
         return block
+
+
+def _without_unfinished(blocks: list[Json]) -> list[Json]:
+    """Leave out the server-side calls that have no result, since a prompt ends their turn."""
+    begun = {as_text(block.get("id")) for block in blocks if block.get("type") in _SERVER_CALLS}
+    left = begun - {as_text(block.get("tool_use_id")) for block in blocks}
+    kept = []
+    for block in blocks:
+        if as_text(as_object(block.get("caller")).get("tool_id")) in left - {""}:
+            del block["caller"]
+        if block.get("type") not in _SERVER_CALLS or as_text(block.get("id")) not in left:
+            kept.append(block)
+    return kept
 
 
 def _blocks(message: UserMessage | ToolResult | Notice, blobs: Blobs) -> list[Json]:

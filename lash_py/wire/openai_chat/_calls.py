@@ -52,9 +52,7 @@ class _Call:
             if name != self.name:
                 return True
             if id and self.id and id != self.id:
-                if self.arguments:
-                    return self.is_closed()
-                return not arguments or _Call(0, None, arguments=[arguments]).is_closed()
+                return self.is_closed() if self.arguments else not arguments
         return arguments.lstrip()[:1] == "{" and self.is_closed()
 
     def part(self) -> Part:
@@ -76,13 +74,14 @@ class Calls:
         self._by_index: dict[int | None, _Call] = {}
         self._by_id: dict[str, _Call] = {}
         self._spare_id = ""
+        self._ids_vary = False  # one call has come under several ids, so a new one says nothing
 
     def add(self, fragment: Json, *, whole: bool) -> tuple[int, str]:
         """Take a fragment. Return the number of its call, and the arguments that it adds."""
         index, id = as_count(fragment.get("index")), as_text(fragment.get("id"))
         function = as_object(fragment.get("function"))
         name, arguments = as_text(function.get("name")), as_arguments(function.get("arguments"))
-        call = None if whole else self._find(index, id)
+        call = None if whole else self._find(index, id) or self._continued(name, arguments)
         kind = as_text(fragment.get("type"))
         kind = kind or (call.kind if call and not name else "function")
         if kind != "function":
@@ -92,7 +91,9 @@ class Calls:
             return 0, ""
         if call is None or call.kind != kind:
             call = self._open(index, id, kind)
-        elif call.ends_before(id, name, arguments):
+        elif call.id and not (id or call.arguments) and name not in ("", call.name):
+            call.name += name.removeprefix(call.name)  # a name in pieces: a new call has an id
+        elif call.ends_before("" if self._ids_vary else id, name, arguments):
             same = id == call.id and name in ("", call.name)
             if id and same and arguments == "".join(call.arguments):
                 arguments = ""  # a server's closing repeat of the whole call
@@ -102,6 +103,7 @@ class Calls:
                 previous, call = call, self._open(index, id or self._spare_id, kind)
                 call.likely_name = previous.name
         self._spare_id = id if id != call.id else ""
+        self._ids_vary |= bool(self._spare_id and call.id and name and arguments)
         call.id, call.name = call.id or id, call.name or name
         if arguments and (call.arguments or not arguments.isspace()):
             call.arguments.append(arguments)
@@ -117,6 +119,13 @@ class Calls:
         if index is None:
             return self._calls[-1] if self._calls else None
         return self._by_index.get(index)
+
+    def _continued(self, name: str, arguments: str) -> _Call | None:
+        """Give the last call, if a fragment with a new index can only be the rest of it."""
+        if name or arguments.lstrip()[:1] in ("", "{") or not self._calls:
+            return None
+        last = self._calls[-1]
+        return last if last.arguments and not last.is_closed() else None
 
     def _open(self, index: int | None, id: str, kind: str) -> _Call:
         call = _Call(self._functions, index, id, kind=kind)

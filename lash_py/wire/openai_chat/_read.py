@@ -191,7 +191,8 @@ class Decoder(BaseDecoder):
             self._message.add(message, self._deltas, whole=True)
         if reason := choice.get("finish_reason"):
             self._started = self._whole = True
-            self._reason = as_text(reason)
+            if reason != "stop" or not self._reason:  # gateways add one of their own at the end
+                self._reason = as_text(reason)
             overlay(self._usage, as_object(choice.get("usage")))
 
     def _outcome(self) -> AssistantMessage | ModelError:

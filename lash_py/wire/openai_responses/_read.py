@@ -135,19 +135,25 @@ class Decoder(BaseDecoder):
         elif kind == "response.output_item.done":
             data = as_object(event.get("item"))
             found = self._find(event, as_text(data.get("type")))
-            item = found if found and not found.done else self._open(event, data)
-            overlay(item.data, data)
-            item.done = True
+            if found is None or (found.done and not _is_repeat(found.data, data)):
+                found = self._open(event, data)
+            overlay(found.data, data)
+            found.done = True
         elif kind == "response.function_call_arguments.done":
             found = self._find(event, "function_call")
             if found and (text := as_arguments(event.get("arguments"))):
                 found.streamed = [text]
+        elif kind == "response.output_text.done":
+            item = self._find(event, "message") or self._open(event, {"type": "message"})
+            if not (item.streamed or item.done) and (text := as_text(event.get("text"))):
+                item.streamed.append(text)
+                self._deltas.append(Delta(text))
         elif kind.startswith("response."):
             self._started = True
             response = as_object(event.get("response"))
             overlay(self._usage, as_object(response.get("usage")))
             if kind in _ENDINGS:
-                self._whole = True
+                self._whole = self._ended = True
                 self._final = response
                 if kind != "response.done" and response.get("status") not in _ENDINGS.values():
                     response["status"] = _ENDINGS[kind]
@@ -185,6 +191,11 @@ class Decoder(BaseDecoder):
             finish = Finish.REFUSAL
         model = as_text(final.get("model"))
         return self._reply(read_parts(items), _usage(self._usage), finish, model)
+
+
+def _is_repeat(old: Json, new: Json) -> bool:
+    """Say whether a server has sent an item twice, which must not make a call run twice."""
+    return bool(pick(new, "id", "call_id")) and all(old.get(key) == new[key] for key in new)
 
 
 def _keys(event: Json) -> Iterator[int | str]:
