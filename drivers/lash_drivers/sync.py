@@ -28,6 +28,7 @@ from lash_py import (
     Question,
     Recording,
     Step,
+    Task,
     TurnResult,
 )
 
@@ -171,11 +172,13 @@ class Session(SessionView[OutputT]):
         """
         drive(self._inner.cancel(keep_tasks=keep_tasks))
 
-    def cancel_task(self, task_id: str) -> CancelReceipt:
+    def cancel_task(self, task_id: Task | str) -> CancelReceipt:
         """Cancel a task and all that runs under it. Its owner is told."""
         return drive(self._inner.cancel_task(task_id))
 
-    def finish_task(self, task_id: str, result: Any = None, *, error: str | None = None) -> None:
+    def finish_task(
+        self, task_id: Task | str, result: Any = None, *, error: str | None = None
+    ) -> None:
         """End a task that runs elsewhere, with a result or an `error`."""
         drive(self._inner.finish_task(task_id, result, error=error))
 

@@ -21,6 +21,7 @@ from lash_drivers.tools import to_json
 from lash_py import (
     Attachment,
     CancelReceipt,
+    ConfigError,
     ContentLike,
     Goal,
     GoalError,
@@ -204,8 +205,9 @@ class AsyncSession(SessionView[OutputT]):
         """
         await self._submit(events.TurnCancelled(keep_tasks=keep_tasks))
 
-    async def cancel_task(self, task_id: str) -> CancelReceipt:
+    async def cancel_task(self, task_id: Task | str) -> CancelReceipt:
         """Cancel a task and all that runs under it. Its owner is told."""
+        task_id = _id_of(task_id)
         await self.refresh()
         before = self._look(lambda machine: _running_under(machine, task_id))
         if not before:
@@ -214,13 +216,13 @@ class AsyncSession(SessionView[OutputT]):
         return CancelReceipt("accepted", task_id, before)
 
     async def finish_task(
-        self, task_id: str, result: Any = None, *, error: str | None = None
+        self, task_id: Task | str, result: Any = None, *, error: str | None = None
     ) -> None:
         """End a task that runs elsewhere, with a result or an `error`."""
         if error is None:
-            await self._submit(events.TaskFinished(task_id, to_json(result)))
+            await self._submit(events.TaskFinished(_id_of(task_id), to_json(result)))
         else:
-            await self._submit(events.TaskFailed(task_id, error))
+            await self._submit(events.TaskFailed(_id_of(task_id), error))
 
     async def wait_idle(self, *, timeout: float | None = None) -> bool:
         """Wait until there is no turn, question or running task, and say whether that came."""
@@ -354,6 +356,12 @@ class AsyncSession(SessionView[OutputT]):
                 f"a tool or hook cannot call {what} on its own session, which is waiting for it: "
                 "use session.send(), ctx.complete() or ctx.start_run()"
             )
+
+
+def _id_of(task: Task | str) -> str:
+    if not isinstance(task, Task | str):
+        raise ConfigError(f"name a task by its id or its Task, not by {task!r}")
+    return task if isinstance(task, str) else task.id
 
 
 def _goal_of(machine: Machine) -> Goal | None:
