@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import SpanKind, StatusCode
 
-from lash_drivers import Agent, ToolContext, TurnFailed, tool
+from lash_drivers import Agent, Hooks, ToolContext, TurnFailed, tool
 from lash_drivers.otel import instrument
 from lash_drivers.sync import Runtime
 from lash_drivers.testing import ScriptedModel, ScriptedTurn
@@ -200,8 +200,9 @@ def test_a_turn_that_waits_goes_on_under_whoever_answers(driver, traces):
     ]
 
 
-def test_a_queued_prompt_keeps_its_own_caller(traces):
-    with Runtime(Agent(ScriptedModel()), workers=0) as runtime:
+@pytest.mark.parametrize("hooks", [(), Hooks(before_turn=lambda _, prompt: prompt.text.upper())])
+def test_a_queued_prompt_keeps_its_own_caller(traces, hooks):
+    with Runtime(Agent(ScriptedModel(), hooks=hooks), workers=0) as runtime:
         session = instrument(runtime, tracer_provider=traces.provider).session()
         for name in "abc":
             with traces.tracer.start_as_current_span(name):

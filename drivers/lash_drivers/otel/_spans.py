@@ -22,6 +22,7 @@ from lash_drivers._core.waiting import Io
 from lash_drivers.otel import _attributes as attributes
 from lash_drivers.otel._attributes import Attributes
 from lash_py import (
+    Allow,
     AssistantMessage,
     Content,
     Message,
@@ -67,6 +68,7 @@ class SessionTrace:
         self._delegations: dict[str, Task] = {}  # by run
         self._origins: dict[str, Context] = {}  # by task: the span that started it
         self._prompts: list[tuple[Content, Context]] = []  # those not yet read, with their callers
+        self._screenings: dict[int, UserMessage] = {}
 
     def take(self, event: events.Event, made: list[effects.Effect]) -> None:
         try:
@@ -81,6 +83,11 @@ class SessionTrace:
         match event:
             case events.Prompted():
                 self._prompts.append((event.content, self._caller()))
+            case events.Checked(verdict=verdict) if event.id in self._screenings:
+                prompt = self._screenings.pop(event.id)
+                if (caller := self._sender_of(prompt)) is not None and isinstance(verdict, Allow):
+                    passed = prompt.content if verdict.prompt is None else verdict.prompt
+                    self._prompts.insert(0, (passed, caller))
             case events.ModelReplied(message=reply) if event.id in self._work:
                 told = attributes.reply_content(reply) if self._content else {}
                 self._end(self._work.pop(event.id), attributes.of_reply(reply) | told)
@@ -115,7 +122,9 @@ class SessionTrace:
                 self._attend(effect.id, span)
             case effects.SpawnTask():
                 self._start_task(effect)
-            case effects.Check():
+            case effects.Check(subject=subject):
+                if isinstance(subject, UserMessage):
+                    self._screenings[effect.id] = subject
                 self._attend(effect.id, self._turns.get(effect.run_id))
             case effects.StartTimer():
                 self._attend(effect.id, None)
