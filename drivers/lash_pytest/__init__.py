@@ -1,4 +1,4 @@
-"""The pytest plugin: a runtime fixture for each driver, and a failing test's recordings.
+"""The pytest plugin: fixtures for runtimes and recorded sessions, and failing tests' recordings.
 
 pytest loads this in every project that has lash-py installed. So it is a package of its own,
 and imports nothing of the library until a test asks for one of its fixtures.
@@ -8,17 +8,26 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
-    from lash_drivers.sync import Runtime
+    from lash_drivers.sync import Runtime, Session
     from lash_drivers.testing import Driver
+
+_PASSED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("lash-py").addoption(
+    group = parser.getgroup("lash-py")
+    group.addoption(
+        "--lash-record",
+        action="store_true",
+        help="record the sessions of lash_recorded again, with real models and tools",
+    )
+    group.addoption(
         "--lash-failures",
         metavar="DIR",
         help="where to save the recordings of failing tests (default: pytest's temporary folder)",
@@ -30,6 +39,8 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
+    if report.when == "call":
+        item.stash[_PASSED] = report.passed
     if report.failed and call.excinfo is not None and "lash_py" in sys.modules:
         from lash_pytest._failures import save_recordings
 
@@ -76,3 +87,30 @@ def lash_trio_runtime(request: pytest.FixtureRequest) -> Iterator[Callable[..., 
 def lash_asyncio_runtime(request: pytest.FixtureRequest) -> Iterator[Callable[..., Runtime[Any]]]:
     """Opens runtimes of the asyncio driver, behind the sync driver's API."""
     yield from (driver.runtime for driver in _driver(request, "asyncio"))
+
+
+@pytest.fixture
+def lash_recorded(request: pytest.FixtureRequest) -> Iterator[Callable[..., Session[Any]]]:
+    """Call it with an agent, for a session that is recorded on the first run and then replayed.
+
+    It takes `name` for the file, and `run_tools`, `mask`, `deps` and `metadata`. `--lash-record`
+    records again. A test that does not pass saves nothing, and in CI a missing recording fails.
+    """
+    from lash_drivers.testing import recorded_session
+    from lash_pytest._recorded import Paths
+
+    paths = Paths(request.node)
+
+    def open_session(agent: Any, *, name: str | None = None, **options: Any) -> Session[Any]:
+        __tracebackhide__ = True
+        opening = recorded_session(
+            paths.take(name),
+            agent,
+            record=request.config.getoption("--lash-record"),
+            keep=lambda: request.node.stash.get(_PASSED, False),
+            **options,
+        )
+        return stack.enter_context(opening)
+
+    with ExitStack() as stack:
+        yield open_session

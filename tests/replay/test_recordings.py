@@ -18,6 +18,7 @@ from lash_drivers.testing import (
     replay_agent,
     simulate,
 )
+from lash_drivers.tools import ToolContract, ToolManifest, ToolProvider
 from lash_py import (
     Allow,
     ConfigError,
@@ -28,6 +29,7 @@ from lash_py import (
     Purpose,
     Recording,
     effects,
+    events,
     one_turn,
 )
 from tests.support.drivers import PATIENCE, until
@@ -293,6 +295,31 @@ def test_a_tool_that_was_found_by_a_search_is_compared_too():
     assert replay_agent(recording, agent_with("A secret."), run_tools=True)
     found = difference(recording, agent_with("Another secret."))
     assert found.what == "a change in the description of the tool secret"
+
+
+class Growing(ToolProvider):
+    """Each call gives it one more tool."""
+
+    def __init__(self):
+        self.count = 1
+
+    def manifests(self):
+        return [ToolManifest(f"grow{number}", "Grow.") for number in range(self.count)]
+
+    def contract(self, name):
+        return ToolContract({"type": "object"})
+
+    def execute(self, name, arguments, context):
+        self.count += 1
+        return "grown"
+
+
+@pytest.mark.parametrize("run_tools", [False, True])
+def test_calls_that_changed_a_providers_tools_replay(run_tools):
+    model = ScriptedModel(ScriptedTurn().tool_call("grow0").tool_call("grow1").tool_call("grow2"))
+    recording = record(Agent(model, tools=[Growing()]), "go", "again")
+    assert sum(isinstance(each.event, events.Configured) for each in recording.entries) == 3
+    replay_agent(recording, Agent(NO_MODEL, tools=[Growing()]), run_tools=run_tools).check()
 
 
 def test_an_approval_that_spans_a_change_of_model_replays(tmp_path):

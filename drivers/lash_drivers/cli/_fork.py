@@ -17,6 +17,7 @@ from lash_drivers.cli import _exits, _options, _stored
 from lash_drivers.cli._agents import load_agent
 from lash_drivers.cli._terminal import say, write_json
 from lash_drivers.files import load_recording
+from lash_drivers.models import resolve
 from lash_drivers.stores import open_store
 from lash_py import AgentSpec, ConfigError
 
@@ -39,6 +40,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     point = Point(args.at, args.turn, args.after_turn)
     agent = None if args.agent is None else load_agent(args.agent, model=args.model)
+    if args.model is not None:
+        resolve(args.model)  # a wrong name is refused now, and not when the fork is resumed
     read_blob: Callable[[str], bytes | None]
     if args.file:
         recording = load_recording(args.source)

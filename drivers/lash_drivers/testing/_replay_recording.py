@@ -60,6 +60,7 @@ class RecordingReplay(Stage):
         self._twins: dict[Key, Key] = {each: each for each in started}
         self._recorded_ids: dict[Key, Key] = dict(self._twins)
         self._new_timers: dict[int, float] = {}
+        self._tool_changes: list[tuple[AgentSpec, AgentSpec]] = []  # that calls made to providers
         self._answered = {_answers(each.event) for each in self.entries}
 
     def begin(self) -> None:
@@ -124,10 +125,13 @@ class RecordingReplay(Stage):
             return
         is_restart = len(self.entries) > 1 and isinstance(self.entries[1].event, events.Recovered)
         in_call = any(not isinstance(each, effects.Check) for each in self.open.values())
-        if self.outfit.has_providers and in_call and not is_restart:
-            today = specs.with_tools_changed(self.spec(), before, recorded)
-        else:
-            today = self.spec()
+        if is_restart:
+            self._tool_changes = []
+        elif in_call and self.outfit.has_providers:
+            self._tool_changes.append((before, recorded))
+        today = self.spec()
+        for change in self._tool_changes:
+            today = specs.with_tools_changed(today, *change)
         today = specs.fitted(today, recorded)
         if today == self.machine.spec:
             # A new spec has waiting calls checked again. So this must count as new, as it did then.

@@ -37,6 +37,8 @@ from lash_py import (
 
 T = TypeVar("T")
 
+__tracebackhide__ = True  # pytest then shows the line of the test, and the diff
+
 _HOSTS_ALONE = (
     events.Prompted
     | events.Triggered
@@ -70,7 +72,6 @@ def recorded_session(
     replayed one raises `ReplayDiffers` where the agent or the block departs from the recording.
     Where the variable `CI` is set, a missing file raises `RecordingMissing`, unless `record` is.
     """
-    __tracebackhide__ = True
     path, options = Path(path), Options(run_tools=run_tools, mask=mask, deps=deps)
     if path.exists() and not record:
         with closing(RecordingReplay(files.load_recording(path), agent, options)) as replay:
@@ -115,12 +116,10 @@ class _Played(AsyncSession[Any]):
             self._fail(self.replay.stop(error.difference))
 
     def _fail(self, error: ReplayDiffers) -> NoReturn:
-        __tracebackhide__ = True
         error.add_note(f"The recording is {self._path}. If this is as it should be, record again.")
         raise error from None
 
     def step(self) -> list[effects.Effect]:
-        __tracebackhide__ = True
         if not self.replay.entries:
             self._fail(self.replay.stop(Difference(what="the recording ends before this result")))
         try:
@@ -146,7 +145,6 @@ class _Played(AsyncSession[Any]):
         return recorded
 
     def finish(self) -> None:
-        __tracebackhide__ = True
         if self.replay.difference is not None:  # even if the test has caught it
             self._fail(ReplayDiffers(self.replay.difference))
         if left := self._skip_to(_HOSTS_ALONE):
@@ -234,7 +232,6 @@ class _Playing:
                 self._advance()
 
     def _advance(self) -> None:
-        __tracebackhide__ = True
         first = self._session.replay.step_count
         made = self._session.step()
         published = [each for each in made if isinstance(each, effects.Publish)]
