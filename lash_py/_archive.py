@@ -101,12 +101,13 @@ class Archive:
 
     def add(self, record: Record) -> None:
         self.records.append(record)
+        if isinstance(record, Said):  # nearly all are, and a class pattern is slow
+            window = self.window(record.run_id)
+            window.messages.append(record.message)
+            if (log := self.logs[record.run_id]) is not window:
+                log.messages.append(record.message)
+            return
         match record:
-            case Said():
-                window = self.window(record.run_id)
-                window.messages.append(record.message)
-                if (log := self.logs[record.run_id]) is not window:
-                    log.messages.append(record.message)
             case Compacted(run_id=run_id, summary=summary):
                 kept = self.window(run_id).messages[record.cut :]
                 thread = Thread(f"{run_id}/{len(self.records)}", [summary, *kept])

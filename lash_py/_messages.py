@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from lash_py._errors import FormatError, ProtocolError
-from lash_py._fields import count, member, tagged
+from lash_py._fields import count, member, tagged, unchecked
 from lash_py.jsonio import clean_text, loads
 
 
@@ -109,7 +109,7 @@ def _parts(given: Any, allowed: Any, what: str) -> tuple[Any, ...]:
 def to_content(given: ContentLike) -> Content:
     """Give a prompt or a result its one form: text where it is only text, otherwise parts."""
     if isinstance(given, str):
-        return clean_text(given)
+        return given if type(given) is str and given.isascii() else clean_text(given)
     match parts := _parts(given, ContentPart, "a prompt or a result"):
         case ():
             return ""
@@ -150,12 +150,15 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(
+        return _usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
+
+
+_usage = unchecked(Usage)
 
 
 class Finish(StrEnum):
@@ -193,9 +196,12 @@ class NoticeKind(StrEnum):
     SUMMARY = "summary"
 
 
+_STOP = Finish.STOP
+
+
 def _finish(value: str) -> Finish:
     # Providers have a word of their own for a reply that stops in order to call tools.
-    return Finish.STOP if value in ("stop", "tool_calls", "tool_use") else member(Finish, value)
+    return _STOP if value in ("stop", "tool_calls", "tool_use") else member(Finish, value)
 
 
 def to_error_kind(value: str) -> ErrorKind:

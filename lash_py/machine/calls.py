@@ -7,10 +7,20 @@ from lash_py._messages import ErrorKind
 from lash_py._session import QuestionKind, ToolRaised
 from lash_py._spec import Decision, Gate, ToolSpec
 from lash_py._verdicts import Deny, NeedsApproval, Output
-from lash_py.effects import CallTool, Check
+from lash_py.effects import Check
 from lash_py.events import Checked, ToolFailed, ToolFinished
 from lash_py.jsonio import normalize
-from lash_py.machine import builtins, offers, questions, results, retries, schemas, tasks, words
+from lash_py.machine import (
+    builtins,
+    offers,
+    questions,
+    quick,
+    results,
+    retries,
+    schemas,
+    tasks,
+    words,
+)
 from lash_py.machine.records import Batch, Call, Holder, Run, Turn
 from lash_py.machine.state import State
 from lash_py.machine.transitions import CallStatus
@@ -124,7 +134,7 @@ def _start(s: State, run: Run, batch: Batch, index: int, tool: ToolSpec) -> None
     call.move(CallStatus.RUNNING)
     call.started = True
     batch.active.append(index)
-    effect = CallTool(
+    effect = quick.call_tool(
         s.next_id(),
         call.call,
         run_id=run.id,

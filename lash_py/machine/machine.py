@@ -101,7 +101,7 @@ class Machine:
         check, apply = _HANDLERS.get(kind) or _refuse(event)
         if check is not None:
             check(s, event)
-        if not isinstance(now, int | float) or not math.isfinite(now):
+        if not isinstance(now, (float, int)) or not math.isfinite(now):
             raise ProtocolError(f"now must be a time in seconds, not {now!r}")
         begin(s)
         if _is_late(s, event):

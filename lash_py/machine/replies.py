@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from lash_py._archive import Said
 from lash_py._history import view
 from lash_py._messages import (
     AssistantMessage,
@@ -15,10 +14,9 @@ from lash_py._messages import (
     Text,
     ToolCall,
 )
-from lash_py._model import ModelError, ModelErrorKind, ModelRequest, ToolChoice
+from lash_py._model import ModelError, ModelErrorKind, Purpose, ToolChoice
 from lash_py._session import Retrying, TurnStatus
-from lash_py.effects import CallModel
-from lash_py.machine import budget, compaction, endings, offers, results, retries, words
+from lash_py.machine import budget, compaction, endings, offers, quick, results, retries, words
 from lash_py.machine.records import Batch, Call, Holder, Run, Turn
 from lash_py.machine.state import State
 
@@ -50,7 +48,7 @@ def is_spent(turn: Turn) -> bool:
 def call_model(s: State, run: Run, turn: Turn) -> None:
     offer, window = offers.current(s, run), s.archive.window(run.id)
     turn.goal_seen = turn.goal_shown
-    request = ModelRequest(
+    request = quick.model_request(
         instructions=offer.instructions,
         messages=view(window, len(window.messages)),
         tools=offer.tools,
@@ -61,10 +59,13 @@ def call_model(s: State, run: Run, turn: Turn) -> None:
         call_number=turn.replies + 1,
         attempt=turn.attempts.total,
         model_index=turn.attempts.model and retries.model_index(s, run, turn.attempts),
+        purpose=Purpose.TURN,
         generation=run.generation,
         inherited=run.inherited,
+        source="",
+        call_id="",
     )
-    turn.effect = s.start(CallModel(s.next_id(), request), Holder.TURN, run.id)
+    turn.effect = s.start(quick.call_model(s.next_id(), request), Holder.TURN, run.id)
 
 
 def with_call_ids(s: State, message: AssistantMessage, model: str = "") -> AssistantMessage:
@@ -75,11 +76,11 @@ def with_call_ids(s: State, message: AssistantMessage, model: str = "") -> Assis
         if type(part) is ToolCall:
             s.call_count += 1
             call_id = f"{prefix}{s.call_count}"
-            part = ToolCall(
+            part = quick.tool_call(
                 part.name, part.arguments, part.provider_id, id=call_id, extra=part.extra
             )
         parts.append(part)
-    return AssistantMessage(
+    return quick.assistant_message(
         tuple(parts),
         message.usage,
         message.finish,
@@ -111,7 +112,7 @@ def on_replied(s: State, run: Run, turn: Turn, message: AssistantMessage) -> Non
     s.wake(run)
 
     if calls or not is_empty(message):
-        s.archive.add(Said(message, run.id))
+        s.archive.add(quick.said(message, run.id))
     s.publish(run, message)
     if message.usage is not None:
         run.tokens = message.usage.total_tokens
@@ -119,7 +120,7 @@ def on_replied(s: State, run: Run, turn: Turn, message: AssistantMessage) -> Non
         budget.count(s, run, run.agent_id, message.usage)
     if not calls:
         return
-    turn.batch = Batch([Call(call) for call in calls])
+    turn.batch = Batch(list(map(Call, calls)))
     for call in calls:
         s.publish(run, call)
     if is_spent(turn):

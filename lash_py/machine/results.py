@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from lash_py._archive import Said
-from lash_py._messages import Attachment, Content, ErrorKind, Text, ToolResult, parts_of, text_of
+from lash_py._messages import (
+    Attachment,
+    Content,
+    ErrorKind,
+    Text,
+    parts_of,
+    text_of,
+    to_content,
+)
 from lash_py.jsonio import dumps_text
-from lash_py.machine import waiters, words
+from lash_py.machine import quick, waiters, words
 from lash_py.machine.records import Batch, Run
 from lash_py.machine.state import State
 from lash_py.machine.transitions import CallStatus
@@ -35,10 +42,12 @@ def settle(
     call.move(CallStatus.DONE)
 
     content, full = _fit(s, content, s.agents[run.agent_id].limits.max_result_bytes)
-    call.result = ToolResult(call.call.id, content, error=error, name=call.call.name, full=full)
+    call.result = quick.tool_result(
+        call.call.id, content, error=error, name=call.call.name, full=full
+    )
     s.publish(run, call.result)
     while batch.done < len(batch.calls) and (result := batch.calls[batch.done].result):
-        s.archive.add(Said(result, run.id))
+        s.archive.add(quick.said(result, run.id))
         batch.done += 1
     s.wake(run)
 
@@ -83,6 +92,7 @@ def cut_short(s: State, run: Run, index: int, error: ErrorKind, why: str) -> Non
 
 
 def _fit(s: State, content: Content, limit: int) -> tuple[Content, Attachment | None]:
+    content = to_content(content)
     text = text_of(content)
     clipped = clip(text, limit)
     if clipped is text:
@@ -91,7 +101,7 @@ def _fit(s: State, content: Content, limit: int) -> tuple[Content, Attachment | 
     full = Attachment.of(data, "text/plain")
     s.blobs[full.sha256] = data
     others = [part for part in parts_of(content) if not isinstance(part, Text)]
-    return (Text(clipped), *others), full
+    return to_content((clipped, *others)), full
 
 
 def clip(text: str, limit: int) -> str:

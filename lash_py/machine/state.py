@@ -12,8 +12,9 @@ from lash_py._messages import Message, Notice, NoticeKind, Usage
 from lash_py._session import Goal, Item, Task
 from lash_py._spec import AgentSpec, ToolSpec
 from lash_py._verdicts import Writes
-from lash_py.effects import Abort, Effect, Publish, StartTimer
+from lash_py.effects import Abort, Effect, StartTimer
 from lash_py.events import Event
+from lash_py.machine import quick
 from lash_py.machine.records import (
     Holder,
     Input,
@@ -125,7 +126,7 @@ class State:
         self.awake[run.id] = None
 
     def publish(self, run: Run, item: Item) -> None:
-        self.out.append(Publish(item, run_id=run.id, turn=run.turns))
+        self.out.append(quick.publish(item, run_id=run.id, turn=run.turns))
 
     def say(self, run: Run, message: Message) -> None:
         """Add a message to a run's history, and publish it."""
