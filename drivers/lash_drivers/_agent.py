@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 from lash_drivers._availability import SEARCH_TOOLS
 from lash_drivers._hooks import Hooks
 from lash_drivers.models import Model, resolve
-from lash_drivers.tools import Catalog, OutputType, ToolProvider
+from lash_drivers.tools import Catalog, OutputType, ToolProvider, is_async
 from lash_py import (
     AgentSpec,
     Compaction,
@@ -111,8 +111,9 @@ class Agent(Generic[OutputT]):
         for name, wanted in _PLAIN_SETTINGS.items():
             if not isinstance(value := getattr(self, name), wanted):
                 raise ConfigError(f"{name} must be a {wanted.__name__}, not {value!r}")
-        if not (isinstance(self.instructions, str) or callable(self.instructions)):
-            raise ConfigError("instructions must be text, or a function of metadata and deps")
+        text = self.instructions
+        if not (isinstance(text, str) or (callable(text) and not is_async(text))):
+            raise ConfigError("instructions must be text, or a plain function of metadata and deps")
         if self.on_question is not None and not callable(self.on_question):
             raise ConfigError("on_question must be a function of the question")
         self._outfit  # noqa: B018 (whatever is wrong with the agent shows now)

@@ -118,6 +118,15 @@ def test_a_context_that_outlives_its_call_is_refused(driver):
         kept[0].complete("Sum up.")
 
 
+def test_a_context_that_is_misused_says_what_it_expected(driver):
+    def use(n: int, ctx: ToolContext) -> None:
+        [lambda: ctx.wait_task(5), lambda: ctx.start_run(None, "go")][n]()
+
+    turn = ScriptedTurn().tool_calls(("use", {"n": 0}), ("use", {"n": 1}))
+    (session := driver.session(scripted(turn, tools=[use]))).run("go")
+    assert [text.split()[0] for text in texts(results(session))] == ["expected"] * 2
+
+
 def test_prompts_and_results_carry_attachments_that_are_stored_once(anywhere):
     async def use(ctx: AsyncToolContext) -> list:
         data = await ctx.read(ctx.messages()[0].parts[1])
@@ -176,16 +185,17 @@ def test_parallel_calls_keep_each_other_s_keys(concurrent):
     assert session.state == {"a": True, "b": True}
 
 
-def test_tools_see_the_caller_s_context_variables(anywhere):
+def test_tools_see_the_caller_s_context_variables_and_not_each_other_s(anywhere):
     user = contextvars.ContextVar("user")
 
     def use() -> str:
-        return user.get()
+        return user.set("a tool's own").old_value
 
     async def awaited() -> str:
-        return user.get()
+        return use()
 
-    session = anywhere.session(scripted(USE.tool_call("awaited"), tools=[use, awaited]))
+    turn = USE.tool_call("awaited").tool_call("awaited")
+    session = anywhere.session(scripted(turn, tools=[use, awaited]))
     user.set("ada")
     session.run("go")
-    assert outcomes(session) == ["ada", "ada"]
+    assert outcomes(session) == ["ada"] * 3

@@ -14,6 +14,9 @@ def broken(*_):
     raise RuntimeError("a bug in the hook")
 
 
+async def never_awaited(): ...
+
+
 def test_a_denied_call_never_runs_the_model_is_told_and_the_turn_completes(anywhere):
     ran, names = [], ["fs_read", "fs_rm", "other"]
     tools = [tool(lambda: ran.append(1), name=name) for name in names]
@@ -77,6 +80,7 @@ def test_the_first_deny_wins(driver):
         Hooks(before_tool=broken),
         Hooks(before_tool=lambda ctx, call: "allow"),
         Hooks(before_tool=lambda ctx, call: Allow(prompt="only for prompts")),
+        Hooks(before_tool=lambda ctx, call: never_awaited()),
         Hooks(after_tool=broken),
     ],
 )
@@ -118,3 +122,15 @@ def test_after_a_turn_observers_have_run_and_one_that_breaks_is_logged(anywhere,
     hooks = [Hooks(after_turn=broken), Hooks(after_turn=lambda ctx, result: seen.append(result))]
     assert [anywhere.session(Agent(FunctionModel(echo), hooks=hooks)).run("go")] == seen
     assert "a bug in the hook" in caplog.text
+
+
+def test_an_observer_never_sees_the_next_turn_s_inputs(anywhere, gate):
+    seen = []
+    hooks = Hooks(after_turn=lambda ctx, result: seen.append(dict(ctx.inputs)))
+    turns = ScriptedTurn().tool_call("hold"), ADD
+    session = anywhere.session(scripted(*turns, tools=[gate.hold, add], hooks=hooks))
+    session.send("first")
+    with session.stream("second", inputs={"user": "b"}) as steps:
+        gate.open()
+        list(steps)
+    assert seen == [{}, {}]

@@ -7,6 +7,7 @@ from lash_drivers import (
     MemoryStore,
     ToolContext,
     ToolContract,
+    ToolError,
     ToolManifest,
     ToolProvider,
     tool,
@@ -113,9 +114,22 @@ def test_a_tool_sets_availability_for_its_own_session_and_none_restores_it(anywh
     assert offered(agent)[-1].startswith("add set_add")
 
 
+def test_a_result_stands_though_its_provider_then_fails_to_list_its_tools(anywhere, caplog):
+    def pay() -> str:
+        del shelf.listed
+        return "paid"
+
+    session = anywhere.session(
+        scripted(ScriptedTurn().tool_call("pay"), tools=[shelf := Shelf(), pay])
+    )
+    session.run("go")
+    assert (outcomes(session), "listed again" in caplog.text) == (["paid"], True)
+
+
 def test_a_provider_s_new_tools_are_offered_from_the_next_model_call(anywhere):
     def install() -> None:
         shelf.listed = (ToolManifest("fresh"),)
+        raise ToolError("Installed, with errors.")
 
     agent = scripted(ScriptedTurn().tool_call("install"), tools=[shelf := Shelf(), install])
     anywhere.session(agent).run("go")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from lash_drivers._context.view import DepsT
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
 from lash_drivers.tools import is_async
+from lash_py import ConfigError
 
 __all__ = ["AsyncToolContext", "DepsT", "ToolContext", "context_for", "run_hook"]
 
@@ -22,4 +24,8 @@ def context_for(scope: Scope, *, is_async: bool) -> ToolContext | AsyncToolConte
 
 async def run_hook(scope: Scope, hook: Callable[..., Any], io: Io, *args: Any) -> Any:
     awaited = is_async(hook)
-    return await io.call(hook, awaited, context_for(scope, is_async=awaited), *args)
+    given = await io.call(hook, awaited, context_for(scope, is_async=awaited), *args)
+    if inspect.iscoroutine(given):
+        given.close()
+        raise ConfigError("a hook returned a coroutine: an `await` or `async def` is missing")
+    return given

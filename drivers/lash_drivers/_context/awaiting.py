@@ -109,7 +109,7 @@ class AsyncToolContext(ContextView[DepsT]):
 
     async def cancel_task(self, child: Task | str | None = None) -> CancelReceipt:
         """Cancel a direct child by name or id; with none, the current task or the root's turn."""
-        name = None if child in (None, "self") else _task_name(child or "")
+        name = None if child is None or child == "self" else _task_name(child)
         receipt: CancelReceipt = await self._ask(requests.Cancel(name))
         return receipt
 
@@ -151,8 +151,12 @@ class AsyncToolContext(ContextView[DepsT]):
 
 
 def _task_name(task: Task | str) -> str:
+    if not isinstance(task, Task | str):
+        raise ConfigError(f"expected a Task, or a task's name or id, not {task!r}")
     return task if isinstance(task, str) else task.id
 
 
 def _agent_name(agent: Any) -> str:
-    return agent if isinstance(agent, str) else str(agent.name)
+    if not isinstance(name := getattr(agent, "name", agent), str):
+        raise ConfigError(f"expected an agent's name, not {agent!r}")
+    return name

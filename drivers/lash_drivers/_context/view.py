@@ -111,9 +111,11 @@ class ContextView(Generic[DepsT]):
 
     @property
     def inputs(self) -> Mapping[str, Any]:
-        """The inputs that came with the turn's prompt."""
+        """The inputs that came with the turn's prompt. They are gone once the turn has ended."""
         run = self._scope.run()
-        return run.inputs if run else {}
+        # An observer can outlast its turn, and must not take the next one's inputs for its own.
+        is_late = self._job.key is None and run is not None and run.turn != self.turn
+        return run.inputs if run and not is_late else {}
 
     @property
     def state(self) -> dict[str, Any]:

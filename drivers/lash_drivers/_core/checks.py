@@ -10,7 +10,7 @@ from lash_drivers._availability import OFFERED
 from lash_drivers._context import run_hook
 from lash_drivers._core.failures import Failure, describe
 from lash_drivers._core.job import Job
-from lash_drivers._core.perform import prepare
+from lash_drivers._core.perform import check_attachments, prepare
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
 from lash_drivers._log import log
@@ -55,7 +55,7 @@ async def check(job: Job, io: Io) -> events.Event:
         if io.is_interrupt(error, job):
             raise
         log.error("a check in session %r raised", job.link.id, exc_info=error)
-        return events.Checked(effect.id, Deny(f"a check failed with {describe(error)}"))
+        return events.Checked(effect.id, Deny(f"a check failed ({describe(error)})"))
 
 
 async def _check_call(scope: Scope, member: Outfit, call: ToolCall, io: Io) -> events.Checked:
@@ -122,6 +122,8 @@ async def _check_prompt(scope: Scope, member: Outfit, prompt: UserMessage, io: I
             return verdict
         current = current if verdict.prompt is None else UserMessage(verdict.prompt)
         notices += [verdict.notice] if verdict.notice else []
+    if current != prompt:
+        await check_attachments(scope.job, current.parts, io)
     return Allow(prompt=None if current == prompt else current.content, notice="\n\n".join(notices))
 
 

@@ -28,9 +28,13 @@ def held(fn: Callable[..., T], *args: Any) -> T:
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         return _call(True, fn, args)
+    return _call(True, lambda: _with_handler(fn, args), ())
+
+
+def _with_handler(fn: Callable[..., T], args: tuple[Any, ...]) -> T:
     try:
         signal.signal(signal.SIGINT, _on_sigint)
-        return _call(True, fn, args)
+        return fn(*args)
     finally:
         if (latest := signal.signal(signal.SIGINT, signal.default_int_handler)) is not _on_sigint:
             signal.signal(signal.SIGINT, latest)  # a tool has put in one of its own

@@ -7,6 +7,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -107,11 +108,13 @@ class Loop(ABC):
 
     def _start(self, job: Job) -> None:
         if not (self._closed or job.stop.done):
-            context_of(job).run(self.spawn, partial(self._work, job))
+            context_of(job).run(self.spawn, partial(self._work, job, job.link.context))
 
-    async def _work(self, job: Job | None, cancel: Callable[[], object]) -> None:
+    async def _work(
+        self, job: Job | None, caller: Context | None, cancel: Callable[[], object]
+    ) -> None:
         # An aborted job causes no other, so one cancel scope serves a whole chain of them.
-        stop, count = partial(self.on_loop, cancel), 0
+        stop, count, variables = partial(self.on_loop, cancel), 0, copy_context()
         try:
             while job is not None:
                 job.stop.watch(stop)
@@ -120,6 +123,10 @@ class Loop(ABC):
                 elif (count := count + 1) % JOBS_PER_YIELD == 0:
                     await self.sleep(0)
                 job = await job.run(self)
+                # A task cannot change its context, so the next job may need a task of its own.
+                if job is not None and (job.link.context is not caller or _differ_from(variables)):
+                    self._start(job)
+                    return
         except Exception:
             log.exception("a worker failed")
 
@@ -133,6 +140,13 @@ class Loop(ABC):
             await self.join()
         finally:
             self._store_threads.close()
+
+
+def _differ_from(variables: Context) -> bool:
+    try:
+        return copy_context() != variables
+    except Exception:  # a new value that cannot be compared, such as an array
+        return True
 
 
 class LoopRuntime(AsyncRuntime[OutputT], ABC):

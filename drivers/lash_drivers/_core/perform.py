@@ -116,7 +116,7 @@ async def prepare(member: Outfit, call: ToolCall, io: Io) -> Invocation | Failur
 
 async def _invoke(scope: Scope, call: ToolCall, io: Io, convert: Callable[[Any], Any]) -> Any:
     """Run a call, and give its converted value or a `Failure`."""
-    job = scope.job
+    job, member = scope.job, None
     try:
         member = job.link.outfit.member(scope.agent_id)
         invocation = await prepare(member, call, io)
@@ -129,13 +129,22 @@ async def _invoke(scope: Scope, call: ToolCall, io: Io, convert: Callable[[Any],
             value = await io.call(invocation, True, context)
         else:
             value = await io.call(_unless_stopped, False, job, invocation, context)
-        if member.catalog.dynamic:
-            await io.call(job.link.sync_tools, False)
-        return convert(value)
+        outcome = convert(value)
     except BaseException as error:
         if io.is_interrupt(error, job):
             raise
-        return failure_of(job, error)
+        outcome = failure_of(job, error)
+    if member is not None and member.catalog.dynamic and not job.stop.done:
+        await _read_tools_again(job, io)
+    return outcome
+
+
+async def _read_tools_again(job: Job, io: Io) -> None:
+    """A call may have changed its provider's list. Its result stands, even if listing fails."""
+    try:
+        await io.call(job.link.sync_tools, False)
+    except Exception:
+        log.exception("the tools of session %r could not be listed again", job.link.id)
 
 
 def _unless_stopped(job: Job, invocation: Invocation, context: Any) -> Any:
@@ -161,7 +170,7 @@ async def call_tool(job: Job, io: Io) -> events.Event:
     if not isinstance(outcome, Failure):
         try:
             if type(outcome) is tuple:
-                await _check_attachments(job, outcome, io)
+                await check_attachments(job, outcome, io)
             return events.ToolFinished(
                 effect.id, outcome, writes=scope.writes(), output=scope.output
             )
@@ -177,7 +186,7 @@ async def call_tool(job: Job, io: Io) -> events.Event:
     )
 
 
-async def _check_attachments(job: Job, parts: tuple[Any, ...], io: Io) -> None:
+async def check_attachments(job: Job, parts: tuple[Any, ...], io: Io) -> None:
     """Refuse a reference to bytes that are not stored: every later request would fail on it."""
     for part in parts:
         if isinstance(part, Attachment):

@@ -235,12 +235,14 @@ class ThreadScheduler:
         drive(job.run(self.io, chain=False))
 
     def _run(self, job: Job) -> None:
-        self._pool.run(partial(context_of(job).run, self._work, job))
+        self._pool.run(partial(self._work, job))
 
     def _work(self, job: Job | None) -> None:
-        pool = self._pool
         while job is not None:
-            job = drive(job.run(self.io)) if pool.limit is None else self._work_in_turn(job)
+            if self._pool.limit is None:
+                job = context_of(job).run(drive, job.run(self.io))
+            else:
+                job = context_of(job).run(self._work_in_turn, job)
 
     def _work_in_turn(self, job: Job) -> Job | None:
         """Run a job under a limit on workers. Once it is aborted, it no longer counts."""
