@@ -14,12 +14,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.services import missing_service
+
 PASSWORD = "correct-horse-battery"
-
-
-def missing_service(reason):
-    """Fail in CI, where every service is installed, and skip elsewhere."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def find_programs():

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.postgres import missing_service
+from tests.support.services import missing_service
 
 HOME = Path(__file__).parents[2] / ".services" / "temporal"
 SETTINGS = {

@@ -1,7 +1,5 @@
 """MCP servers, ours and the reference ones, through every driver."""
 
-import asyncio
-import importlib
 import importlib.util
 import json
 import os
@@ -11,37 +9,23 @@ import sys
 
 import attrs
 import pytest
-import trio
 
 from lash_drivers import Agent
 from lash_drivers.testing import ScriptedModel, ScriptedTurn
 from lash_drivers.tools.mcp import McpProvider
 from lash_py import Attachment, Progress, ToolResult
 from tests.support import mcp_server
-from tests.support.postgres import missing_service
-
-pytestmark = pytest.mark.parametrize("driver_name", ["sync", "trio", "asyncio"])
+from tests.support.services import missing_service
 
 
-def play(driver_name, provider, *calls):
+def play(driver, provider, *calls):
     """Make the calls in one turn, and give their results and the texts of their progress."""
     turn = ScriptedTurn()
     for name, arguments in calls:
         turn = turn.tool_call(name, arguments)
     agent = Agent(ScriptedModel(turn.text("Done.")), tools=[provider])
-    runtime = importlib.import_module(f"lash_drivers.{driver_name}").Runtime(agent)
-
-    async def run():
-        async with runtime:
-            session = await runtime.session()
-            async with session.stream("Go.") as steps:
-                return [step.item async for step in steps]
-
-    if driver_name == "sync":
-        with runtime, runtime.session().stream("Go.") as steps:
-            items = [step.item for step in steps]
-    else:
-        items = trio.run(run) if driver_name == "trio" else asyncio.run(run())
+    with driver.runtime(agent) as runtime, runtime.session().stream("Go.") as steps:
+        items = [step.item for step in steps]
     results = [item for item in items if isinstance(item, ToolResult)]
     return results, [item.text for item in items if isinstance(item, Progress)]
 
@@ -56,11 +40,11 @@ def limit_hang(manifest):
     return attrs.evolve(manifest, timeout=0.5) if manifest.name == "hang" else manifest
 
 
-def test_a_turn_outlasts_its_server_and_no_server_outlasts_the_runtime(driver_name):
+def test_a_turn_outlasts_its_server_and_no_server_outlasts_the_runtime(driver):
     command = sys.executable, mcp_server.__file__, "stdio", "modern"
     names = "count", "picture", "fail", "hang", "die", "pid"
     provider = McpProvider.stdio(*command, adjust=limit_hang)
-    (*results, pid), progress = play(driver_name, provider, *((name, {}) for name in names))
+    (*results, pid), progress = play(driver, provider, *((name, {}) for name in names))
     assert [each.error for each in results] == [None, None, "failed", "timeout", "failed"]
     assert progress[:2] == ["1/2", "nearly there"]
     assert Attachment.of(mcp_server.PNG, "image/png") in results[1].content
@@ -71,10 +55,10 @@ def test_a_turn_outlasts_its_server_and_no_server_outlasts_the_runtime(driver_na
 
 
 @pytest.mark.services
-def test_the_time_server_converts_a_time(driver_name):
+def test_the_time_server_converts_a_time(driver):
     zones = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
     (good, wrong, invalid), _ = play(
-        driver_name,
+        driver,
         reference("mcp_server_time", "--local-timezone", "UTC"),
         ("convert_time", zones),
         ("get_current_time", {"timezone": "Nowhere/Atall"}),
@@ -85,13 +69,13 @@ def test_the_time_server_converts_a_time(driver_name):
 
 
 @pytest.mark.services
-def test_the_git_server_commits_a_file(driver_name, tmp_path):
+def test_the_git_server_commits_a_file(driver, tmp_path):
     provider = reference("mcp_server_git", "--repository", tmp_path)
     subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
     (tmp_path / "a.txt").write_text("a")
     repo = {"repo_path": str(tmp_path)}
     results, _ = play(
-        driver_name,
+        driver,
         provider,
         ("git_add", {**repo, "files": ["a.txt"]}),
         ("git_commit", {**repo, "message": "Add a"}),

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from lash_drivers.view import render_page
-from tests.support.postgres import missing_service
+from tests.support.services import missing_service
 
 
 @pytest.fixture(scope="module")

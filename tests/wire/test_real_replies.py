@@ -58,3 +58,22 @@ def test_the_deltas_of_a_real_stream_add_up_to_its_text(api):
         if row["stream"] and isinstance(reply, AssistantMessage):
             said = "".join(delta.text for delta in deltas if delta.kind is DeltaKind.ANSWER)
             assert said == reply.text, row["name"]
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai-responses"])
+def test_a_real_server_side_block_goes_back_unchanged_even_where_the_sdks_types_lag(api):
+    compared = 0
+    for row in recorded(api):
+        reply, _ = read(row)
+        if row["stream"] or isinstance(reply, ModelError) or reply.calls:
+            continue
+        body = json.loads(row["body"])
+        sent = CODECS[api].write_messages([reply])
+        if api == "anthropic":
+            sent = [block for message in sent for block in message["content"]]
+        for block in body.get("content") or body.get("output") or ():
+            is_servers = block.get("execution") != "client"
+            if is_servers and block["type"].endswith(("_tool_use", "_tool_result", "_search_call")):
+                assert block in sent, row["name"]
+                compared += 1
+    assert compared
