@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lash_drivers._context import AsyncToolContext, ToolContext
 from lash_drivers.tools import (
     Catalog,
     CompositeProvider,
@@ -193,10 +192,10 @@ def test_each_call_gets_the_context_of_its_own_source():
     for kind in CompositeProvider, Logged:
         catalog = Catalog([kind([Table("a"), Awaited("b")]), named("c")])
         calls = [catalog.prepare(name, " ") for name in "abc"]
-        assert [(each.is_async, each.context_type) for each in calls] == [
-            (False, ToolContext),
-            (True, AsyncToolContext),
-            (False, None),
+        assert [(each.is_async, each.takes_context) for each in calls] == [
+            (False, True),
+            (True, True),
+            (False, False),
         ]
 
 

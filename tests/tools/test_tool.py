@@ -239,8 +239,8 @@ def test_the_context_is_filled_in_and_kept_out_of_the_schema(hint):
 
     probe.__annotations__["ctx"] = hint
     assert list(properties(probe)) == ["n"]
-    assert context_parameter(probe) == ("ctx", ToolContext)
-    assert Catalog([probe]).prepare("probe", '{"n": 1}').context_type is ToolContext
+    assert context_parameter(probe) == "ctx"
+    assert Catalog([probe]).prepare("probe", '{"n": 1}').takes_context
     assert call(probe, "the context", n=1) == "the context"
     with pytest.raises(InvalidArguments, match="ctx: unknown"):
         call(probe, n=1, ctx="forged")
@@ -249,7 +249,7 @@ def test_the_context_is_filled_in_and_kept_out_of_the_schema(hint):
 def test_a_context_is_found_whatever_the_other_parameters_are():
     async def hook(a, b: ChainMap, ctx: AsyncToolContext, *rest): ...
 
-    assert context_parameter(hook) == ("ctx", AsyncToolContext)
+    assert context_parameter(hook) == "ctx"
     assert context_parameter(functools.partial(hook, ctx=None)) is None
     assert [context_parameter(each) for each in (add, print, dict, Counter())] == [None] * 4
 

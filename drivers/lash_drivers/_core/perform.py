@@ -124,7 +124,7 @@ async def _invoke(scope: Scope, call: ToolCall, io: Io, convert: Callable[[Any],
             return invocation
         if call.name == _availability.SEARCH_TOOLS.name:
             return convert(await _search(scope, member, io, *invocation(None)))
-        context = invocation.context_type and context_for(scope, is_async=invocation.is_async)
+        context = invocation.takes_context and context_for(scope, is_async=invocation.is_async)
         if invocation.is_async:
             value = await io.call(invocation, True, context)
         else:
@@ -206,7 +206,7 @@ async def run_function(work: Work, job: Job, io: Io) -> events.Event:
     try:
         call, awaited = partial(fn, *args), is_async(fn)
         if wanted := context_parameter(fn):
-            call = _with_context(fn, args, wanted[0], context_for(scope, is_async=awaited))
+            call = _with_context(fn, args, wanted, context_for(scope, is_async=awaited))
         outcome = to_json(await io.call(call, awaited))
     except BaseException as error:
         if io.is_interrupt(error, job):

@@ -16,7 +16,7 @@ from lash_drivers.tools._scope import Scope, Unsupported
 _CONTEXT_HINT = re.compile(
     r"(?:^|\||Optional\[|Annotated\[)[\s'\"]*(?:\w+\.)*((?:Async)?ToolContext)\b"
 )
-_contexts: WeakKeyDictionary[Any, tuple[str, type] | None] = WeakKeyDictionary()
+_contexts: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 
 
 def layers(fn: Any) -> Iterator[Any]:
@@ -53,14 +53,8 @@ def scope_of(fn: Callable[..., Any]) -> Scope:
     return Scope(next((each for each in outer if isinstance(each, type)), inner))
 
 
-def context_class(*, awaited: bool) -> type:
-    from lash_drivers._context import AsyncToolContext, ToolContext  # they import this package
-
-    return AsyncToolContext if awaited else ToolContext
-
-
-def context_parameter(fn: Callable[..., Any]) -> tuple[str, type] | None:
-    """Give the name of the parameter by which `fn` asks for a context, and the context's class."""
+def context_parameter(fn: Callable[..., Any]) -> str | None:
+    """Give the name of the parameter by which `fn` asks for a context."""
     key = fn.__func__ if inspect.ismethod(fn) else fn  # a bound method is made anew at each use
     with contextlib.suppress(KeyError, TypeError):
         return _contexts[key]
@@ -68,22 +62,16 @@ def context_parameter(fn: Callable[..., Any]) -> tuple[str, type] | None:
         parameters = open_parameters(fn)
     except (TypeError, ValueError):  # some built-ins have no signature
         parameters = []
-    scope, awaited, found = scope_of(fn), is_async(fn), None
-    for parameter in parameters:
-        if wanted := wanted_context(parameter.annotation, scope, awaited=awaited):
-            found = parameter.name, wanted
-            break
+    scope = scope_of(fn)
+    found = next((each.name for each in parameters if named_contexts(each.annotation, scope)), None)
     with contextlib.suppress(TypeError):  # it cannot be hashed or weakly referred to
         _contexts[key] = found
     return found
 
 
-def wanted_context(hint: Any, scope: Scope, *, awaited: bool) -> type | None:
-    """Give the context class that `hint` names. Of both, give the one that suits the function."""
-    named = set(_named_contexts(hint, scope))
-    if not named:
-        return None
-    return context_class(awaited=awaited if len(named) > 1 else "AsyncToolContext" in named)
+def named_contexts(hint: Any, scope: Scope) -> set[str]:
+    """Give the context classes that `hint` allows. They go by name, as they import this package."""
+    return set(_named_contexts(hint, scope))
 
 
 def _named_contexts(hint: Any, scope: Scope) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from lash_drivers.tools._callables import context_class, is_async
+from lash_drivers.tools._callables import is_async
 from lash_drivers.tools._composite import CompositeProvider, Source
 from lash_drivers.tools._problems import UnknownTool, checked, parse_arguments
 from lash_drivers.tools._protocol import (
@@ -118,7 +118,7 @@ class Catalog:
         checked(validator.check, data)
         awaited = _is_awaited(source, name)
         run = partial(source.execute, name, data)
-        return Invocation(run, awaited, context_class(awaited=awaited))
+        return Invocation(run, awaited, takes_context=True)
 
     def open(self) -> None:
         """Tell the providers that a runtime starts to use them."""

@@ -11,9 +11,9 @@ from lash_drivers.tools import _shapes as shapes
 from lash_drivers.tools._callables import (
     is_async,
     layers,
+    named_contexts,
     open_parameters,
     scope_of,
-    wanted_context,
 )
 from lash_drivers.tools._constraints import is_pydantic_field
 from lash_drivers.tools._docstrings import parse_docstring
@@ -41,8 +41,7 @@ class Signature:
             ) from None
         self.description, texts = parse_docstring(_docstring(fn))
         self.is_async = is_async(fn)
-        self.context_type: type | None = None
-        self._context_name = ""
+        self.context_name = ""
         self._positional = [each for each in parameters if each.kind is each.POSITIONAL_ONLY]
         self._factories: dict[str, Callable[[], Any]] = {}
         shaper, scope, fields = Shaper(), scope_of(fn), []
@@ -58,8 +57,8 @@ class Signature:
 
     def call(self, fn: Callable[..., Any], arguments: dict[str, Any], context: Any) -> Any:
         """Call `fn` with the arguments that `load` gave."""
-        if self._context_name:
-            arguments = {**arguments, self._context_name: context}
+        if self.context_name:
+            arguments = {**arguments, self.context_name: context}
         if not (self._positional or self._factories):
             return fn(**arguments)
         named = {name: make() for name, make in self._factories.items() if name not in arguments}
@@ -68,16 +67,16 @@ class Signature:
         return fn(*positional, **named)
 
     def _takes_context(self, parameter: inspect.Parameter, scope: Scope) -> bool:
-        wanted = wanted_context(parameter.annotation, scope, awaited=self.is_async)
-        if wanted is None:
+        wanted = named_contexts(parameter.annotation, scope)
+        if not wanted:
             return False
-        if self._context_name:
-            raise Unsupported(f"{self._context_name!r} already takes the context")
-        if self.is_async and wanted.__name__ == "ToolContext":
+        if self.context_name:
+            raise Unsupported(f"{self.context_name!r} already takes the context")
+        if self.is_async and "AsyncToolContext" not in wanted:
             raise Unsupported("an async function takes an AsyncToolContext, not a ToolContext")
-        if not self.is_async and wanted.__name__ == "AsyncToolContext":
+        if not self.is_async and "ToolContext" not in wanted:
             raise Unsupported("a plain function takes a ToolContext, not an AsyncToolContext")
-        self._context_name, self.context_type = parameter.name, wanted
+        self.context_name = parameter.name
         return True
 
     def _field(

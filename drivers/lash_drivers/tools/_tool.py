@@ -58,18 +58,16 @@ class _Options(_Running, total=False):
 class Invocation:
     """A call whose arguments fit, ready to run.
 
-    Call it with a context of `context_type`, or with anything if that is None. If `is_async`,
-    await what it gives.
+    Call it with a context if it `takes_context`, and otherwise with anything. If `is_async`, the
+    context is an async one, and what the call gives is to be awaited.
     """
 
-    __slots__ = ("_run", "context_type", "is_async")
+    __slots__ = ("_run", "is_async", "takes_context")
 
-    def __init__(
-        self, run: Callable[[Any], Any], is_async: bool, context_type: type | None
-    ) -> None:
+    def __init__(self, run: Callable[[Any], Any], is_async: bool, takes_context: bool) -> None:
         self._run = run
         self.is_async = is_async
-        self.context_type = context_type
+        self.takes_context = takes_context
 
     def __call__(self, context: Any, /) -> Any:
         return self._run(context)
@@ -135,9 +133,9 @@ class Tool(Generic[P, R]):
         """Check JSON data against the contract and convert it, or raise `InvalidArguments`."""
         signature, loaded = self._signature, checked(self._load, arguments)
         if self.manifest.external:
-            return Invocation(partial(_has_no_function, self.name), False, None)
+            return Invocation(partial(_has_no_function, self.name), False, takes_context=False)
         run = partial(signature.call, self.__wrapped__, loaded)
-        return Invocation(run, signature.is_async, signature.context_type)
+        return Invocation(run, signature.is_async, takes_context=bool(signature.context_name))
 
     def _bound(self, method: Callable[..., Any]) -> Self:
         bound = copy.copy(self)
