@@ -174,3 +174,29 @@ def test_a_killed_run_is_resumed(lash):
     outcome = lash("resume", "agents.py:stuck", "s", *STORE)
     assert (outcome.code, outcome.out[:29]) == (0, "error     hang (interrupted):")
     assert lash("resume", "agents.py:stuck", "s", *STORE).err == "There was nothing to do.\n"
+
+
+@pytest.mark.parametrize("target", ["agents.py", "a.db", "a.db-wal", "other.db"])
+def test_a_recording_replaces_neither_the_agents_file_nor_a_store(lash, target):
+    lash("run", "agents.py", "Hi", "--store", "other.db")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    outcome = lash("run", "agents.py:careful", "Hi", "--store", "a.db", "--record", target)
+    assert (outcome.code, outcome.out) == (2, "")
+    assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_piped_prompt_may_be_saved_as_windows_saves_it(lash, encoding):
+    outcome = lash("run", "agents.py", "-", stdin="Café\r\n".encode(encoding))
+    assert outcome.out.startswith("user      Café\n")
+
+
+@pytest.mark.parametrize("prompt", [["-"], []])
+def test_input_that_is_not_text_is_refused_by_name(lash, prompt):
+    outcome = lash("run", "agents.py", *prompt, stdin="Café\n".encode("latin-1"))
+    assert outcome.code == 2
+    assert "standard input is not valid utf-8" in outcome.err
+
+
+def test_a_wrong_argument_is_quoted_as_text(lash):
+    assert "unrecognized arguments: \\x1b[2J" in lash("run", "a.py", "Hi", "\x1b[2J").err

@@ -116,7 +116,8 @@ def command_line(tmp_path, monkeypatch, capsys):
     Path("agents.py").write_text(AGENTS)
 
     def lash(*words, stdin=""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data), encoding="utf-8"))
         try:
             code = main(words)
         finally:

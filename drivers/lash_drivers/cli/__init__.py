@@ -12,7 +12,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from lash_drivers.cli import _exits
 from lash_py import LashError
@@ -37,6 +37,13 @@ COMMANDS = {
     "worker": "Run an agent's sessions for a Temporal task queue.",
 }
 """The command `name` lives in the module `_name`."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        from lash_drivers.cli._terminal import safe
+
+        super().error(safe(message))  # it quotes arguments, which a glob or a script may supply
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,7 +77,7 @@ def _dispatch(argv: list[str]) -> int:
             return _exits.ERROR
         name, *rest = argv
         command = import_module(f"{__name__}._{name}")
-        parser = argparse.ArgumentParser(f"lash-py {name}", description=COMMANDS[name])
+        parser = _Parser(f"lash-py {name}", description=COMMANDS[name])
         command.configure(parser)
         args = parser.parse_intermixed_args(rest)
     except SystemExit as exit:
@@ -83,7 +90,7 @@ def _overview(argv: list[str]) -> None:
     """Give the help, the version or a complaint, for a line that names no command."""
     from importlib.metadata import version
 
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "lash-py",
         description="Run, replay and inspect the sessions of LLM agents.",
         epilog="`lash-py COMMAND --help` says more.",

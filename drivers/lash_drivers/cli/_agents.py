@@ -19,9 +19,7 @@ def load_agent(target: str, *, model: str | None = None) -> Agent[Any]:
 
     The name may also be that of a function that makes the agent. `model` replaces the agent's own.
     """
-    file, colon, name = target.rpartition(":")
-    if not colon or not name.isidentifier():  # the colon of a Windows drive is part of the path
-        file, name = target, ""
+    file, name = split_target(target)
     path = Path(file)
     if not path.is_file():
         raise ConfigError(f"{file}: there is no such file; name an agent as FILE.py[:agent]")
@@ -37,6 +35,12 @@ def load_agent(target: str, *, model: str | None = None) -> Agent[Any]:
     if not isinstance(found, Agent):
         raise ConfigError(f"{file}: {name or 'agent'} is a {type(found).__name__}, not an Agent")
     return found if model is None else found.replace(model=model)
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """Give the file and the agent's name, if any. The colon of a Windows drive is the file's."""
+    file, colon, name = target.rpartition(":")
+    return (file, name) if colon and name.isidentifier() else (target, "")
 
 
 def _import(path: Path) -> ModuleType:

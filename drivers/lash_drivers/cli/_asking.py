@@ -7,7 +7,7 @@ from typing import Any
 
 from lash_drivers.cli import _display
 from lash_drivers.cli._terminal import say, warn
-from lash_py import Approve, Question, QuestionKind, Refuse
+from lash_py import Approve, ConfigError, Question, QuestionKind, Refuse
 
 _PROMPTS = {
     QuestionKind.APPROVAL: "[y]es, [a]lways, [n]o, or no and a reason: ",
@@ -21,7 +21,12 @@ def read_line(prompt: str) -> str:
     if sys.stdin is None:
         raise EOFError
     if not sys.stdin.isatty():
-        return input()
+        try:
+            return input().removeprefix("\ufeff").removesuffix("\r")
+        except UnicodeDecodeError as error:
+            raise ConfigError(
+                f"standard input is not valid {error.encoding}: {error.reason}"
+            ) from None
     try:
         return input(prompt)
     except (EOFError, KeyboardInterrupt):

@@ -12,7 +12,7 @@ from typing import Any
 
 from lash_drivers import StoredSession
 from lash_drivers.cli import _display, _exits, _options
-from lash_drivers.cli._agents import load_agent
+from lash_drivers.cli._agents import load_agent, split_target
 from lash_drivers.cli._asking import ask
 from lash_drivers.cli._display import indent, label
 from lash_drivers.cli._drivers import Driver, open_driver
@@ -37,7 +37,7 @@ def attend(args: Namespace, *, create: bool) -> Iterator[Attendant]:
     """Open the session that `args` name, and save its recording however the block ends."""
     if args.record == "-":
         raise ConfigError("--record takes a file, since the steps go to standard output")
-    _options.check_output(args.record, args.store, args.agent)
+    _options.check_output(args.record, args.store, split_target(args.agent)[0])
     agent = load_agent(args.agent, model=args.model)
     with (
         closing(open_store(args.store, create=create)) as store,

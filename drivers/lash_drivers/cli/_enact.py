@@ -8,32 +8,27 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Iterator
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
 
 from attrs import evolve
 
+from lash_drivers.cli._script import Expected, Input, Script
 from lash_py import (
     AgentSpec,
     AssistantMessage,
-    ErrorKind,
-    Finish,
     Limits,
     Machine,
     Message,
     Notice,
     Recorder,
     Recording,
-    ToolCall,
     ToolResult,
     ToolSpec,
-    UserMessage,
     effects,
     events,
 )
 from lash_py.wire.transcripts import Conversation, sendable
 
-_NO_RESULT = "The transcript has no result for this call."
 _NO_INPUT = "The transcript has another reply here, with no input before it."
 _STRAY = "A result for {id!r} that no call in the transcript waits for:\n{text}"
 _NO_LIMITS = Limits(
@@ -53,13 +48,10 @@ def remarks(conversation: Conversation) -> list[str]:
 
 def enact(conversation: Conversation, session_id: str) -> Recording:
     """Give the recording of a session that says what `conversation` does, all at time 0."""
-    messages = list(_without_strays(conversation))
-    seed = list(takewhile(lambda each: not isinstance(each, UserMessage | Notice), messages))
-    recorder = Recorder(Machine(_spec(conversation), session_id=session_id, history=seed))
-    player = _Player(recorder)
-    for message in messages[len(seed) :]:
-        player.take(message)
-    player.answer_calls()
+    messages = list(_with_inputs(_without_strays(conversation)))
+    script = Script(evolve(conversation, messages=messages, positions=("",) * len(messages)))
+    recorder = Recorder(Machine(_spec(conversation), session_id=session_id, history=script.seed))
+    _perform(script, recorder)
     about = {
         "format": conversation.format,
         "place": conversation.place,
@@ -68,53 +60,38 @@ def enact(conversation: Conversation, session_id: str) -> Recording:
     return evolve(recorder.recording(blobs=conversation.blobs), metadata=about)
 
 
-class _Player:
-    """Sends each message as an event. Results wait, so that text beside them can steer first."""
+def _perform(script: Script, recorder: Recorder) -> None:
+    pending: deque[int] = deque()
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._pending: deque[int] = deque()
-        self._calls: tuple[ToolCall, ...] = ()
-        self._results: dict[str, ToolResult] = {}
+    def send(event: events.Event) -> None:
+        made = recorder.handle(event, 0.0)
+        pending.extend(e.id for e in made if isinstance(e, effects.CallModel | effects.CallTool))
 
-    def take(self, message: Message) -> None:
-        if isinstance(message, ToolResult):
-            self._results[message.call_id] = message
-        elif isinstance(message, AssistantMessage):
-            self.answer_calls()
-            if not self._pending:
-                self._send(events.Triggered(_NO_INPUT))
-            self._reply(message)
-        else:
-            if self._pending and not self._calls:
-                self._reply(AssistantMessage(()))  # two inputs in a row: the first got no reply
-            if isinstance(message, Notice):
-                self._send(events.Triggered(message.text))
-            else:
-                self._send(events.Prompted(message.content, steer=bool(self._calls)))
+    openers = deque(script.openers)
+    for exchange in script.exchanges:
+        if not pending:
+            send(_event_of(openers.popleft(), steer=False))
+        if exchange.reply is None and not openers:
+            return  # the transcript stops in mid-turn
+        send(events.ModelReplied(pending.popleft(), exchange.reply or AssistantMessage(())))
+        for given in exchange.steering:
+            send(_event_of(given, steer=True))
+        for _, expected in exchange.results:
+            send(_answer(pending.popleft(), expected))
 
-    def answer_calls(self) -> None:
-        for call in self._calls:
-            effect_id, result = self._pending.popleft(), self._results.pop(call.id, None)
-            if result is None:
-                self._send(events.ToolFailed(effect_id, _NO_RESULT, kind=ErrorKind.INTERRUPTED))
-            elif result.error is None:
-                self._send(events.ToolFinished(effect_id, result.content))
-            else:
-                self._send(events.ToolFailed(effect_id, result.text, kind=result.error))
-        self._calls = ()
 
-    def _reply(self, reply: AssistantMessage) -> None:
-        self._calls = reply.calls
-        parts = [sendable(part) if isinstance(part, ToolCall) else part for part in reply.parts]
-        # However the reply once ended, the transcript goes on from it.
-        whole = evolve(reply, parts=parts, finish=Finish.STOP)
-        self._send(events.ModelReplied(self._pending.popleft(), whole))
+def _event_of(given: Input, *, steer: bool) -> events.Event:
+    if isinstance(given, Notice):
+        return events.Triggered(given.text)
+    return events.Prompted(given.content, steer=steer)
 
-    def _send(self, event: events.Event) -> None:
-        for effect in self._recorder.handle(event, 0.0):
-            if isinstance(effect, effects.CallModel | effects.CallTool):
-                self._pending.append(effect.id)
+
+def _answer(effect_id: int, expected: Expected) -> events.Event:
+    result = expected.message
+    assert isinstance(result, ToolResult)
+    if result.error is None:
+        return events.ToolFinished(effect_id, result.content)
+    return events.ToolFailed(effect_id, result.text, kind=result.error)
 
 
 def _without_strays(conversation: Conversation) -> Iterator[Message]:
@@ -130,6 +107,15 @@ def _without_strays(conversation: Conversation) -> Iterator[Message]:
             calls = message.calls if isinstance(message, AssistantMessage) else ()
             waiting = {call.id for call in calls}
             yield message
+
+
+def _with_inputs(messages: Iterable[Message]) -> Iterator[Message]:
+    has_answered = False
+    for message in messages:
+        if has_answered and isinstance(message, AssistantMessage):
+            yield Notice(_NO_INPUT)
+        has_answered = isinstance(message, AssistantMessage) and not message.calls
+        yield message
 
 
 def _spec(conversation: Conversation) -> AgentSpec:

@@ -10,6 +10,9 @@ from lash_py.wire.transcripts import FORMATS
 
 DRIVERS = ("sync", "trio", "asyncio")
 
+_SQLITE = b"SQLite format 3\0"
+_SIDECARS = ("-wal", "-shm", "-journal", "-lock")  # the files that go with a SQLite store
+
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON value")
@@ -43,9 +46,16 @@ def check_output(path: str | None, *inputs: str | None) -> None:
     """Refuse an output file that cannot be written or is an input, before any work is done."""
     if path is None or path == "-":
         return
+    if not path:
+        raise ConfigError("the name of the output file is empty")
     if os.path.isdir(path):
         raise ConfigError(f"{path}: it is a folder")
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise ConfigError(f"{path}: its folder does not exist")
-    if any(os.path.realpath(each) == os.path.realpath(path) for each in inputs if each):
+    read = {os.path.realpath(each) + end for each in inputs if each for end in ("", *_SIDECARS)}
+    if os.path.realpath(path) in read:
         raise ConfigError(f"{path}: the command reads this file, and so cannot write to it")
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if file.read(len(_SQLITE)) == _SQLITE:
+                raise ConfigError(f"{path}: it is a database, which the output would replace")

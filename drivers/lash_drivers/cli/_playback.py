@@ -20,6 +20,7 @@ from lash_drivers.models import ModelContext
 from lash_drivers.stores import Store
 from lash_drivers.tools import ToolContract, ToolManifest, ToolProvider
 from lash_py import (
+    BUILTIN_TOOLS,
     AssistantMessage,
     Attachment,
     Limits,
@@ -38,6 +39,7 @@ from lash_py import (
 from lash_py.wire.transcripts import Conversation
 
 _SHOWN = 400
+_RESERVED = BUILTIN_TOOLS | {"search_tools"}
 _ANY_OBJECT = ToolContract({"type": "object"})
 
 
@@ -75,7 +77,7 @@ def play(
     """Play a conversation in a new session, whose id is `name` unless that is taken."""
     if problem := obstacle(conversation):
         return Played(difference=Difference(problem.position, problem.text))
-    script = Script(_without_lost_files(conversation))
+    script = Script(_without_lost_files(conversation), reserved=_RESERVED)
     stage = _Stage(script, conversation)
     with driver.runtime(stage.agent, store) as runtime:
         create = partial(runtime.session, history=script.seed, blobs=conversation.blobs)

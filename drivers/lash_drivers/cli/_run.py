@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
@@ -24,7 +25,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    prompt = sys.stdin.read().rstrip("\r\n") if args.prompt == "-" else args.prompt
+    prompt = _piped_prompt() if args.prompt == "-" else args.prompt
     if prompt is not None and not prompt.strip():
         raise ConfigError("the prompt is empty; leave it out to chat")
     with _attending.attend(args, create=True) as attendant:
@@ -33,6 +34,16 @@ def run(args: Namespace) -> int:
         if prompt is None:
             return _chat(attendant)
         return attendant.see_through(prompt, wait_for_tasks=True)
+
+
+def _piped_prompt() -> str:
+    """Read all of standard input. PowerShell's files are UTF-16, and Notepad's have a BOM."""
+    data = sys.stdin.buffer.read() if sys.stdin else b""
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding).rstrip("\r\n")
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"standard input is not valid {encoding}: {error.reason}") from None
 
 
 def _chat(attendant: _attending.Attendant) -> int:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Container
 from typing import Any, TypeAlias
 
 from attrs import Factory, define, evolve, frozen
 
 from lash_py import (
-    BUILTIN_TOOLS,
     AssistantMessage,
     ErrorKind,
     Message,
@@ -24,8 +24,7 @@ from lash_py.wire.transcripts import Conversation, Problem, ProblemKind, sendabl
 Input: TypeAlias = UserMessage | Notice
 
 _IMPOSSIBLE = ProblemKind.NO_CALL, ProblemKind.DUPLICATE_RESULT, ProblemKind.LATE_RESULT
-_RESERVED = BUILTIN_TOOLS | {"search_tools"}
-_NO_RESULT = "The transcript ends before this call's result."
+_NO_RESULT = "The transcript has no result for this call."
 
 
 @frozen
@@ -60,9 +59,13 @@ class Exchange:
 
 
 class Script:
-    """`seed` is the opening history, and each of `openers` starts a turn."""
+    """`seed` is the opening history, and each of `openers` starts a turn.
 
-    def __init__(self, conversation: Conversation) -> None:
+    Calls of tools with `reserved` names are renamed.
+    """
+
+    def __init__(self, conversation: Conversation, *, reserved: Container[str] = ()) -> None:
+        self._reserved = reserved
         self.expected: list[Expected] = []
         self.openers: list[Input] = []
         self.exchanges: list[Exchange] = []
@@ -95,7 +98,7 @@ class Script:
     def _take_reply(self) -> Exchange:
         given, position = self._rest.popleft()
         assert isinstance(given, AssistantMessage)
-        parts = [_runnable(part) if isinstance(part, ToolCall) else part for part in given.parts]
+        parts = [self._runnable(p) if isinstance(p, ToolCall) else p for p in given.parts]
         # However the reply once ended, its calls are to be run and its turn to go on from it.
         reply = AssistantMessage(parts, given.usage, model=given.model, provider=given.provider)
         exchange = Exchange(len(self.expected), reply)
@@ -107,11 +110,15 @@ class Script:
             assert isinstance(result, ToolResult)
             results[result.call_id] = Expected(result, place)
         for call in reply.calls:
-            stand_in = ToolResult(call.id, _NO_RESULT, error=ErrorKind.FAILED)
+            stand_in = ToolResult(call.id, _NO_RESULT, error=ErrorKind.INTERRUPTED)
             found = results.get(call.id) or Expected(stand_in, position, missing=True)
             exchange.results.append((call, found))
             self.expected.append(found)
         return exchange
+
+    def _runnable(self, call: ToolCall) -> ToolCall:
+        call = sendable(call)
+        return evolve(call, name=f"{call.name}_") if call.name in self._reserved else call
 
 
 def obstacle(conversation: Conversation) -> Problem | None:
@@ -139,11 +146,6 @@ def essence(message: Message) -> object:
         case Notice():
             return "notice", message.text
     return message
-
-
-def _runnable(call: ToolCall) -> ToolCall:
-    call = sendable(call)
-    return evolve(call, name=f"{call.name}_") if call.name in _RESERVED else call
 
 
 def _is_empty(reply: AssistantMessage) -> bool:
