@@ -1,5 +1,6 @@
 """The pytest plugin, as a project that has lash-py installed meets it."""
 
+import gc
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ from importlib.metadata import entry_points
 import pytest
 
 from lash_drivers import Agent
-from lash_drivers.testing import ScriptedModel, ScriptedTurn
+from lash_drivers.testing import Driver, ScriptedModel, ScriptedTurn
 from lash_py import Recording
 
 AGENT = Agent(ScriptedModel(ScriptedTurn().text("Hello.")))
@@ -86,3 +87,9 @@ def test_each_driver_has_a_runtime_fixture(request, name):
     runtime = request.getfixturevalue(f"lash_{name}_runtime")(AGENT)
     assert type(getattr(runtime, "inner", runtime)).__module__ == f"lash_drivers.{name}"
     assert runtime.session().run("Hi.").text == "Hello."
+
+
+def test_a_session_keeps_its_runtime_alive():
+    session = Driver("trio").session(AGENT)
+    gc.collect()
+    assert session.run("Hi.").text == "Hello."

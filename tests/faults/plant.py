@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.faults.driver_table import DRIVER_FAULTS
 from tests.faults.table import FAULTS
 
 ROOT = Path(__file__).parents[2]
@@ -43,7 +44,7 @@ def plant(copy, fault):
 
 
 def main(words):
-    faults = [fault for fault in FAULTS if all(word in fault.name for word in words)]
+    faults = [fault for fault in FAULTS + DRIVER_FAULTS if all(word in fault.name for word in words)]
     if not faults:
         return f"no fault's name has the words {words}"
     started, caught = time.monotonic(), 0

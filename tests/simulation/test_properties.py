@@ -9,10 +9,11 @@ MIXES = [
     {},
     {"faults": Faults(cancels=0.15, timeouts=0.2)},
     {"faults": Faults(failed_commits=0.15, cancels=0.05)},
+    {"faults": Faults(cancels=0.8, crashes=0.3, failed_commits=0.3, limit=30)},
 ]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(32))
 def test_no_rule_is_broken_and_no_unrepeatable_call_runs_twice(seed):
     acts = []
     simulate(
@@ -22,7 +23,7 @@ def test_no_rule_is_broken_and_no_unrepeatable_call_runs_twice(seed):
         seed=seed,
         answer=answer if seed % 7 else None,
         deps=lambda *_: lambda *act: acts.append(act),
-        **MIXES[seed // 2 % 3],
+        **MIXES[seed // 2 % 4],
     )
     assert not run_twice(acts)
 

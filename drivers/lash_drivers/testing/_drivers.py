@@ -29,8 +29,9 @@ DRIVERS = ["sync", "trio", "asyncio"]
 class Blocking:
     """Makes an async runtime, session, stream or subscription, `inner`, look like the sync one."""
 
-    def __init__(self, portal: BlockingPortal, inner: Any) -> None:
+    def __init__(self, portal: BlockingPortal, inner: Any, maker: object = None) -> None:
         self._portal = portal
+        self._maker = maker  # a runtime that is collected takes its loop with it
         self.inner = inner
 
     def _call(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
@@ -40,7 +41,7 @@ class Blocking:
 
         value = self._portal.call(call)
         is_async = isinstance(value, AsyncSession | AsyncStream | AsyncSubscription)
-        return Blocking(self._portal, value) if is_async else value
+        return Blocking(self._portal, value, self) if is_async else value
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.inner, name)

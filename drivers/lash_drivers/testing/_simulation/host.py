@@ -17,12 +17,12 @@ from lash_drivers._ledger import Ledger
 from lash_drivers._stored_session import StoredSession
 from lash_drivers.testing._simulation.faults import FaultKind
 from lash_drivers.testing._simulation.scheduler import SimulatedScheduler, World
+from lash_drivers.testing._simulation.store import FailedCommit
 from lash_drivers.tools import is_async
 from lash_py import (
     Machine,
     Message,
     Question,
-    StoreError,
     TurnFailed,
     TurnResult,
     TurnStatus,
@@ -93,11 +93,7 @@ class Host:
                 for prompt in self._scenario.prompts[len(self.results) :]:
                     self.results.append(await self._run(prompt))
                 await self._settle()
-            except StoreError:
-                if not any(
-                    each.kind is FaultKind.FAILED_COMMIT for each in self._world.fate.struck
-                ):
-                    raise
+            except FailedCommit:
                 await self._io.wait(Signal(), self._world.fate.delay())
             else:
                 self.last_seen = self._look(lambda machine: machine)
@@ -172,7 +168,7 @@ class Host:
         # The two ways differ in `keep_tasks`, so that the witness can count the letters.
         if fate.flip():
             fate.note(FaultKind.CANCEL, "by this process")
-            with contextlib.suppress(StoreError):
+            with contextlib.suppress(FailedCommit):
                 drive(self._session.cancel(keep_tasks=self._keeps_tasks))
         else:
             fate.note(FaultKind.CANCEL, "by another process")

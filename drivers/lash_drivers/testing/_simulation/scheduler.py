@@ -84,6 +84,8 @@ class SimulatedScheduler(BlockingIo):
             self._timers[job] = job.deadline
             job.at_end(lambda: self._forget_timer(job))
             delay += max(job.deadline - self.now(), 0.0)
+        if isinstance(job.effect, effects.StartTimer):
+            self._world.witness.timed(job, self.now() + delay)
         run = partial(self._begin, lambda: drive(job.run(self, chain=False)), context_of(job))
         self._plan(delay, run, job.stop)
 

@@ -13,6 +13,10 @@ class Crash(BaseException):
     """The simulated process has died. No `except Exception` can carry on past it."""
 
 
+class FailedCommit(StoreError):
+    """The one failure of the store that a simulation expects."""
+
+
 class FaultyStore(MemoryStore):
     """Each commit has two `points` for a crash: just before it, and just after."""
 
@@ -58,4 +62,4 @@ class FaultyStore(MemoryStore):
             raise Crash
         if fate.rolls(fate.faults.failed_commits / 2):
             fate.note(FaultKind.FAILED_COMMIT, where)
-            raise StoreError("simulated failure of a commit")
+            raise FailedCommit("simulated failure of a commit")

@@ -58,6 +58,9 @@ class Witness:
             self.require(job.key in self._unstarted, "run once", f"{name} started twice")
             self._unstarted.discard(job.key)
 
+    def timed(self, job: Job, due: float) -> None:
+        self.require(due >= job.effect.deadline, "on time", f"the timer {job.key} is set too early")
+
     def running(self, job: Job) -> None:
         if job.key is not None and isinstance(job.effect, _WORK | effects.SpawnTask):
             is_wanted = job.stop.done or self._wanted.get(job.key) is job.effect
