@@ -30,7 +30,7 @@ def test_the_command_that_it_prints_goes_on_with_the_fork(lash):
 
 @pytest.mark.parametrize(
     ("point", "status", "messages"),
-    [((), "idle", 6), (("--after-turn", "-2"), "idle", 4), (("--at", "2"), "working", 2)],
+    [((), "idle", 6), (("--after-turn", "-2"), "idle", 4), (("--at", "2"), "waiting", 2)],
 )
 def test_a_session_and_its_recording_fork_alike(lash, point, status, messages):
     for source in ("s", *STORE), ("r.jsonl", "--file", "--store", "new.db"):

@@ -77,6 +77,17 @@ def test_a_call_in_flight_is_interrupted_as_after_a_crash(session):
     assert replay(twin.recording()).ok
 
 
+def test_a_sweep_leaves_a_fork_alone_until_it_has_been_resumed(tmp_path):
+    with Runtime(AGENT, store=tmp_path / "s.db", workers=0) as runtime:
+        session = runtime.session("s")
+        session.run("first")
+        twin = session.fork("twin", turn=1)
+        assert runtime.resume_abandoned() == []
+        twin.trigger("Go on.")  # and with no workers, nothing more happens before the close
+    with Runtime(AGENT, store=tmp_path / "s.db") as runtime:
+        assert runtime.resume_abandoned() == ["twin"]
+
+
 def test_a_point_that_is_not_there_makes_no_session(runtime, session):
     points = [{"at": 99}, {"at": -1}, {"at": "2"}, {"turn": 0}, {"turn": 3}, {"turn": -3}]
     for point in [*points, {"at": 1, "turn": 1}, {"id": ""}, {"agent": "x"}]:

@@ -67,6 +67,7 @@ async def fork_live(
     member = live.outfit if agent is None else outfit(agent)
     if model is not None:
         member = outfit(member.agent.replace(model=model))
+    hub.check_may_run(member)
 
     def create() -> Ledger:
         if point == Point():  # the present needs no replay, so it outlasts a change of library

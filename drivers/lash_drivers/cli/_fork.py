@@ -12,7 +12,6 @@ from functools import partial
 
 from lash_drivers import StoredSession
 from lash_drivers._core.forks import Point, store_fork
-from lash_drivers._ledger import status_of
 from lash_drivers.cli import _exits, _options, _stored
 from lash_drivers.cli._agents import load_agent
 from lash_drivers.cli._terminal import say, write_json
@@ -67,7 +66,7 @@ def run(args: Namespace) -> int:
             read_blob=read_blob,
             now=time.time(),
         )
-    status = status_of(made.machine).value
+    status = "idle" if made.machine.is_idle else "waiting"
     if args.json:
         write_json({"id": made.id, "status": status, "messages": len(made.machine.messages)})
     else:
