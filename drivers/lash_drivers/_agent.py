@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 
 from lash_drivers._availability import SEARCH_TOOLS
 from lash_drivers._hooks import Hooks
+from lash_drivers._replace import replace
 from lash_drivers.models import Model, resolve
 from lash_drivers.tools import Catalog, OutputType, ToolProvider, is_async
 from lash_py import (
@@ -138,8 +139,8 @@ class Agent(Generic[OutputT]):
         replace their tools of the same names. A mapping from agents' names to models, or to lists
         of tools, changes just those agents.
         """
-        from lash_drivers._replace import replace
-
+        if "tools" in changes and not isinstance(changes["tools"], Mapping):
+            changes["tools"] = to_tools(changes["tools"])
         return replace(self, changes, deep=deep)
 
     def __repr__(self) -> str:

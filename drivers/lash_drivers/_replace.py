@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from lash_drivers._agent import Agent, outfit, to_tools
 from lash_drivers.tools import Tool
 from lash_py import ConfigError
 
+if TYPE_CHECKING:
+    from lash_drivers._agent import Agent
+
 
 def replace(root: Agent[Any], changes: dict[str, Any], *, deep: bool) -> Agent[Any]:
-    if unknown := changes.keys() - attrs.fields_dict(Agent).keys():
+    if unknown := changes.keys() - attrs.fields_dict(type(root)).keys():
         raise ConfigError(f"an Agent has no setting {min(unknown)!r}")
     spread = {name: changes.pop(name) for name in ("model", "tools") if name in changes}
-    if "tools" in spread and not isinstance(spread["tools"], Mapping):
-        spread["tools"] = to_tools(spread["tools"])
     root = attrs.evolve(root, **changes)
     for value in spread.values():
-        if isinstance(value, Mapping) and (unknown := value.keys() - outfit(root).team.keys()):
+        if isinstance(value, Mapping) and (unknown := value.keys() - root._outfit.team.keys()):
             raise ConfigError(f"there is no agent named {min(unknown)!r}")
     copies: dict[str, Agent[Any]] = {}
 

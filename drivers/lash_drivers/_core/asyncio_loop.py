@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from lash_drivers._core.job import Job
 from lash_drivers._core.loops import Loop
-from lash_drivers._core.threads import Pool
+from lash_drivers._core.pool import Pool
 from lash_drivers._core.waiting import Signal
 from lash_py import ConfigError
 

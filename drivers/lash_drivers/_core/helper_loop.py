@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from lash_drivers._core.asyncio_loop import GRACE_SECONDS, AsyncioLoop
-from lash_drivers._core.threads import Pool
+from lash_drivers._core.pool import Pool
 from lash_drivers._core.waiting import Signal
 
 T = TypeVar("T")

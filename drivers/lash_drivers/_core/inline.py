@@ -10,8 +10,8 @@ from typing import Any
 
 from lash_drivers._core import ctrl_c
 from lash_drivers._core import job as jobs
-from lash_drivers._core.job import Job
-from lash_drivers._core.threads import BlockingIo, context_of
+from lash_drivers._core.job import Job, context_of
+from lash_drivers._core.threads import BlockingIo
 from lash_drivers._core.waiting import Io, Signal, drive
 from lash_py import ErrorKind, effects, events
 

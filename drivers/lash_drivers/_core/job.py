@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any
 
 from lash_drivers._core.link import Link
@@ -63,3 +63,7 @@ class Job:
                 raise
             return following.result()
         return link.deliver(self, event, chain)
+
+
+def context_of(job: Job) -> Context:
+    return job.link.context.copy() if job.link.context is not None else Context()

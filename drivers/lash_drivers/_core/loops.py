@@ -12,10 +12,11 @@ from functools import partial
 from typing import Any, NoReturn, Self, TypeVar
 
 from lash_drivers._agent import Agent, OutputT, outfit
+from lash_drivers._core.blocking import PlainIo
 from lash_drivers._core.hub import DepsFactory, Hub
-from lash_drivers._core.job import Job
+from lash_drivers._core.job import Job, context_of
+from lash_drivers._core.pool import Pool, Ticker
 from lash_drivers._core.runtime import CACHED_SESSIONS, AsyncRuntime
-from lash_drivers._core.threads import BlockingIo, Pool, Ticker, context_of
 from lash_drivers._core.waiting import Io, Signal
 from lash_drivers._ledger import StoreLike
 from lash_drivers._log import log
@@ -41,7 +42,7 @@ class Loop(ABC):
         self._thread = threading.get_ident()
         self._store_threads = Pool(STORE_THREADS)
         self._ticker = Ticker()
-        self._plain = BlockingIo()
+        self._plain = PlainIo()
         self._closed = False
 
     @abstractmethod
@@ -132,7 +133,6 @@ class Loop(ABC):
 
     def close_threads(self) -> None:
         self._ticker.close()
-        self._plain.close()
 
     async def close(self) -> None:
         self._closed = True

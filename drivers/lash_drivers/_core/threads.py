@@ -1,4 +1,4 @@
-"""Waiting and running jobs with threads: daemons, so that a hung tool keeps no process alive."""
+"""The sync driver's way to run jobs: pooled threads, and one loop for async code."""
 
 from __future__ import annotations
 
@@ -6,122 +6,26 @@ import heapq
 import itertools
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from lash_drivers._core import job as jobs
-from lash_drivers._core.job import Job
+from lash_drivers._core.blocking import PlainIo
+from lash_drivers._core.job import Job, context_of
+from lash_drivers._core.pool import Pool, Ticker
 from lash_drivers._core.waiting import Io, Signal, drive
-from lash_drivers._log import log
 
 if TYPE_CHECKING:
     from lash_drivers._core.helper_loop import HelperLoop
 
-T = TypeVar("T")
 
-_IDLE_SECONDS = 10.0
-
-
-class Pool:
-    """Threads that are made as they are needed, up to `limit` at work at once."""
-
-    def __init__(self, limit: int | None = None) -> None:
-        self.limit = limit
-        self.queue: deque[Callable[[], object]] = deque()
-        self._lock = threading.Lock()
-        self._idle: dict[threading.Thread, tuple[Any, list[Any]]] = {}
-        self._working = 0
-        self._closed = False
-
-    def run(self, fn: Callable[[], object]) -> None:
-        with self._lock:
-            self.queue.append(fn)
-            self._dispatch()
-
-    def excuse(self, change: int) -> None:
-        """Count a thread that is stuck, or only waits for other jobs, as not at work."""
-        with self._lock:
-            self._working -= change
-            self._dispatch()
-
-    def _dispatch(self) -> None:
-        while self.queue and (self.limit is None or self._working < self.limit):
-            if self._idle:
-                wake, box = self._idle.popitem()[1]
-                box.append(self.queue.popleft())
-                wake.release()
-            else:
-                box = [self.queue[0]]
-                threading.Thread(
-                    target=self._work, args=(box,), name="lash-py", daemon=True
-                ).start()
-                self.queue.popleft()
-            self._working += 1
-
-    def _work(self, box: list[Any]) -> None:
-        me, wake = threading.current_thread(), threading.Lock()
-        wake.acquire()
-        while box:
-            try:
-                box.pop()()
-            except BaseException:
-                log.exception("a worker failed")
-            with self._lock:
-                self._working -= 1
-                if self._closed and not self.queue:
-                    return
-                self._idle[me] = wake, box
-                self._dispatch()
-            if not wake.acquire(timeout=_IDLE_SECONDS):
-                with self._lock:
-                    if self._idle.pop(me, None):
-                        return
-                wake.acquire()  # work was handed over just as the time ran out
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            idle, self._idle = self._idle, {}
-        for thread, (wake, _) in idle.items():
-            wake.release()
-            thread.join()
-
-
-class Ticker:
-    """A thread that calls a function every so often."""
-
-    def __init__(self) -> None:
-        self._stop = threading.Event()
-        self._thread: threading.Thread | None = None
-
-    def start(self, fn: Callable[[], None], seconds: float) -> None:
-        def tick() -> None:
-            while not self._stop.wait(seconds):
-                fn()
-
-        self._thread = threading.Thread(target=tick, name="lash-py poll", daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        self._stop.set()
-        if self._thread is not None and self._thread is not threading.current_thread():
-            self._thread.join()
-
-
-def context_of(job: Job) -> Context:
-    return job.link.context.copy() if job.link.context is not None else Context()
-
-
-class BlockingIo:
+class BlockingIo(PlainIo):
     """Waits by blocking the thread. Async code runs on one helper loop, started on first need."""
 
-    is_async = False
-
     def __init__(self, pool: Pool | None = None) -> None:
-        self._pool = pool if pool is not None and pool.limit is not None else None
+        super().__init__(pool)
         self._helper: HelperLoop | None = None
         self._lock = threading.Lock()
 
@@ -134,26 +38,6 @@ class BlockingIo:
                 self._helper = HelperLoop()
             return self._helper
 
-    async def wait(self, signal: Signal[Any], timeout: float | None = None) -> bool:
-        if signal.done:
-            return True
-        gate = threading.Lock()
-        gate.acquire()
-        signal.watch(release := gate.release)
-        pool = self._pool if jobs.current.get() else None
-        if pool:
-            pool.excuse(1)
-        try:
-            if timeout is not None:
-                return gate.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
-            while not gate.acquire(timeout=0.5):  # on Windows, only a timed wait sees Ctrl-C
-                pass
-            return True
-        finally:
-            signal.unwatch(release)
-            if pool:
-                pool.excuse(-1)
-
     async def call(self, fn: Callable[..., Any], is_async: bool, *args: Any) -> Any:
         if not is_async:
             return fn(*args)
@@ -164,12 +48,6 @@ class BlockingIo:
 
     async def _wait_for_helper(self, outcome: Signal[Any]) -> None:
         await self.wait(outcome)
-
-    async def blocking(self, fn: Callable[..., T], *args: Any) -> T:
-        return fn(*args)
-
-    def is_interrupt(self, error: BaseException, job: Job) -> bool:
-        return False
 
     def close(self) -> None:
         if self._helper is not None:
