@@ -25,15 +25,15 @@ FAULTS = [
     machine(
         "a result is dropped from the history",
         "results",
-        "        s.archive.add(Said(result, run.id))\n",
+        "        s.archive.add(quick.said(result, run.id))\n",
         "        if result.error is not ErrorKind.DENIED:\n"
-        "            s.archive.add(Said(result, run.id))\n",
+        "            s.archive.add(quick.said(result, run.id))\n",
     ),
     machine(
         "results enter the history as they come",
         "results",
-        "s.archive.add(Said(result, run.id))",
-        "s.archive.add(Said(call.result, run.id))",
+        "s.archive.add(quick.said(result, run.id))",
+        "s.archive.add(quick.said(call.result, run.id))",
     ),
     machine(
         "a cancelled call is said not to have run",
