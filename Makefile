@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: fuzz demo test test-services lint format coverage faults soak
+.PHONY: demo test test-services test-install lint format coverage faults soak fuzz bench bench-small
 
 $(VENV)/.installed: pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
@@ -14,6 +14,9 @@ test: $(VENV)/.installed
 
 test-services: $(VENV)/.installed
 	$(BIN)/pytest -q -m services
+
+test-install: $(VENV)/.installed
+	$(BIN)/python -m tests.release.install $(or $(FROM),wheel)
 
 coverage: $(VENV)/.installed
 	$(BIN)/coverage run --branch --source=lash_py/machine -m pytest -q tests/machine tests/testing/test_properties.py
@@ -41,6 +44,17 @@ fuzz: $(VENV)/.installed
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/python examples/demo.py
+
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
+	test -d .venv-bench || $(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet --editable . -r benchmarks/requirements.txt
+	touch $@
+
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m benchmarks.speed --chart docs/images/growth.png
+
+bench-small: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.speed --small
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check

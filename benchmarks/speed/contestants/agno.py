@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agno.agent import Agent
+from agno.metrics import MessageMetrics
 from agno.models.base import Model
 from agno.models.response import ModelResponse
 from agno.run.agent import RunContentEvent
@@ -28,9 +29,10 @@ def setup(work: Work) -> Callable[[], list[str]]:
                 }
                 for id, n in work.calls_after(last.content if last.role == "tool" else None)
             ]
-            return ModelResponse(
-                role="assistant", content=None if calls else ANSWER, tool_calls=calls
-            )
+            reply = ModelResponse(role="assistant", content=None if calls else ANSWER)
+            reply.tool_calls = calls
+            reply.response_usage = MessageMetrics(input_tokens=10, output_tokens=5, total_tokens=15)
+            return reply
 
         async def ainvoke(self, messages: Any, **_: Any) -> ModelResponse:
             if work.sessions > 1:

@@ -22,7 +22,7 @@ from lash_py import (
     Usage,
 )
 
-IMPORT = "from lash_drivers import Agent, tool; from lash_drivers.sync import Runtime"
+IMPORT = "import lash_drivers.sync; from lash_drivers.testing import ScriptedModel"
 
 
 def make_agent(work: Work) -> Agent:
