@@ -200,3 +200,16 @@ def test_input_that_is_not_text_is_refused_by_name(lash, prompt):
 
 def test_a_wrong_argument_is_quoted_as_text(lash):
     assert "unrecognized arguments: \\x1b[2J" in lash("run", "a.py", "Hi", "\x1b[2J").err
+
+
+def test_resume_says_when_it_waits_for_another_process(lash):
+    with hanging("--session", "s", *STORE) as first:
+        command = [sys.executable, "-m", "lash_drivers.cli", "resume", "agents.py:stuck", "s"]
+        with subprocess.Popen([*command, *STORE], stderr=subprocess.PIPE, text=True) as second:
+            try:
+                assert "another process runs this session" in second.stderr.readline()
+            finally:
+                second.kill()
+        first.kill()
+        first.wait()
+        assert "another process" not in lash("resume", "agents.py:stuck", "s", *STORE).err

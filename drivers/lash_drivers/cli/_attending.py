@@ -11,13 +11,13 @@ from itertools import islice
 from typing import Any
 
 from lash_drivers import StoredSession
-from lash_drivers.cli import _display, _exits, _options
+from lash_drivers.cli import _display, _exits, _options, _stored
 from lash_drivers.cli._agents import load_agent, split_target
 from lash_drivers.cli._asking import ask
 from lash_drivers.cli._display import indent, label
 from lash_drivers.cli._drivers import Driver, open_driver
 from lash_drivers.cli._live import Printer
-from lash_drivers.cli._terminal import say
+from lash_drivers.cli._terminal import say, warn
 from lash_drivers.files import save_recording
 from lash_drivers.stores import Store, open_store
 from lash_py import AssistantMessage, ConfigError, Step, TurnFailed, TurnResult, TurnStatus
@@ -44,6 +44,8 @@ def attend(args: Namespace, *, create: bool) -> Iterator[Attendant]:
         open_driver(args.driver) as driver,
         driver.runtime(agent, store) as runtime,
     ):
+        if args.session is not None and _stored.is_run_elsewhere(store, args.session):
+            warn("another process runs this session: waiting for it; Ctrl-C cancels its turn")
         session = driver.call(runtime.session, args.session, create=create)
         try:
             yield Attendant(driver, session, store, args)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from typing import Any
 
 from lash_drivers import StoredSession
-from lash_drivers.stores import SessionInfo, Store, open_store
+from lash_drivers.stores import SessionInfo, SessionStatus, Store, open_store
 from lash_py import Machine, ProtocolError, Recording, from_data
 from lash_py.events import Event
 from lash_py.journal import Journal
@@ -43,6 +43,19 @@ def foresee(store: Store, session_id: str) -> tuple[Machine, list[Event]]:
         with suppress(ProtocolError):
             machine.handle(event, info.updated_at)
     return machine, inbox
+
+
+def is_run_elsewhere(store: Store, session_id: str) -> bool:
+    """Say whether a live process is at work on a session, without contending for it."""
+    info = store.info(session_id)
+    if info is None or info.status is not SessionStatus.WORKING:
+        return False
+    after = None
+    while page := store.abandoned(after=after):
+        if session_id in page:
+            return False
+        after = page[-1]
+    return True
 
 
 def read_recording(store: Store, session_id: str) -> Recording:
