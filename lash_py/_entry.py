@@ -19,7 +19,7 @@ from lash_py._formats import damaged
 from lash_py._history import thread_key, view
 from lash_py._messages import AssistantMessage
 from lash_py._model import ModelRequest, Purpose
-from lash_py._plain import class_of, from_data, read, to_data, writer
+from lash_py._plain import class_of, fits, from_data, read, to_data, writer
 from lash_py._session import Step
 from lash_py.effects import (
     Ask,
@@ -152,6 +152,8 @@ def _read_effects(
         else:
             value = _value_of(records[place[0]])
             value = value.parts[place[1]] if len(place) > 1 else value
+        if not fits(value, cls, name):
+            raise FormatError(f"{TAGS[cls]}: its {name} refers to a {type(value).__name__}")
         rest = {key: each for key, each in data.items() if key not in ("type", name)}
         effects.append(read(rest, cls, **{name: value}))
     return [effect for effect in effects if effect is not None]

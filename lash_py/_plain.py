@@ -51,6 +51,11 @@ def class_of(data: object, kind: Any) -> type:
     return cls
 
 
+def fits(value: object, cls: type, name: str) -> bool:
+    """Say whether a record is of a kind that the field `name` of `cls` can hold."""
+    return type(value) in _members(getattr(attrs.fields(_resolved(cls)), name).type)
+
+
 def read(data: object, cls: type[T], **known: Any) -> T:
     """Rebuild a record that was written with no tag, and without the `known` fields."""
     kind: type = cls
