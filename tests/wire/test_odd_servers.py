@@ -26,6 +26,21 @@ def chunk(finish=None, **delta):
             id="the same, with arguments in one piece",
         ),
         pytest.param(
+            [
+                (0, "1", "f", '{"a"'),
+                (0, "2", "f", '{"b":'),
+                (0, "1", "", ":1}"),
+                (0, "2", "", "2}"),
+            ],
+            [("f", '{"a":1}'), ("f", '{"b":2}')],
+            id="calls of one tool that take turns at one index",
+        ),
+        pytest.param(
+            [(0, "1", "f", '{"a":'), (0, "2", "f", '{"b":"'), (0, "3", "f", '{"}}')],
+            [("f", '{"a":{"b":"{"}}')],
+            id="a new id on fragments that begin with a brace",
+        ),
+        pytest.param(
             [(0, "1", "get_", ""), (0, None, "time", None), (0, None, None, "{}")],
             [("get_time", "{}")],
             id="a name in pieces",

@@ -52,8 +52,14 @@ class _Call:
             if name != self.name:
                 return True
             if id and self.id and id != self.id:
-                return self.is_closed() if self.arguments else not arguments
+                if not self.arguments:
+                    return not arguments
+                return self.is_closed() or (arguments[:1] == "{" and not self._admits_object())
         return arguments.lstrip()[:1] == "{" and self.is_closed()
+
+    def _admits_object(self) -> bool:
+        """Say whether `{` can come next in the open arguments, which `is_closed` has scanned."""
+        return self._quoted or self.arguments[-1].rstrip()[-1:] in ":,["
 
     def part(self) -> Part:
         text = "".join(self.arguments)
