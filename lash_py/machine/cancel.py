@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from lash_py._archive import Parked
@@ -35,10 +35,10 @@ def scope(s: State, task_id: str) -> list[str]:
     return [task_id] * (task_id in s.tasks) + tree.descendants(s, task_id)
 
 
-def cancel_all(s: State, task_ids: Iterable[str], why: str, *, tell: str = "") -> None:
-    """Cancel tasks, given parents first. Only the owner of the one named `tell` gets a notice."""
+def cancel_all(s: State, task_ids: Iterable[str], why: str, *, tell: Container[str] = ()) -> None:
+    """Cancel tasks, given parents first. Only the owners of those in `tell` get a notice."""
     for task_id in task_ids:
-        close(s, task_id, TaskStatus.CANCELLED, why, quiet=task_id != tell)
+        close(s, task_id, TaskStatus.CANCELLED, why, quiet=task_id not in tell)
 
 
 def stop_tree(s: State, task_id: str, why: str, *, quiet: bool) -> None:
@@ -81,7 +81,8 @@ def withdraw_questions(s: State, run: Run) -> None:
 
 
 def cancel_tree(s: State, task_id: str, *, quiet: bool) -> None:
-    cancel_all(s, scope(s, task_id), words.TASK_CANCELLED, tell="" if quiet else task_id)
+    tell = () if quiet else tree.topmost(s, task_id)
+    cancel_all(s, scope(s, task_id), words.TASK_CANCELLED, tell=tell)
 
 
 def receipt(s: State, node: str) -> CancelReceipt:

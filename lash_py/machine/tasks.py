@@ -175,8 +175,8 @@ def end(
     tree.unlink(s, task)
 
     for number in waiters.on_task(s, task_id, AwaitTask):
+        quiet |= waiters.owner_of(s, number) == task.owner
         waiters.respond(s, number, task)
-        quiet = True
     for number in waiters.on_task(s, task_id, AwaitTurn):
         waiters.respond(s, number, as_result(task))
         quiet = True

@@ -57,6 +57,15 @@ def descendants(s: State, node: str) -> list[str]:
     return [task_id for task_id in found if task_id in s.tasks]
 
 
+def topmost(s: State, task_id: str) -> list[str]:
+    """List a task if it is running, and otherwise the nearest running tasks under it."""
+    found = [task_id]
+    for each in found:
+        if each not in s.tasks:
+            found += s.children.get(each, ())
+    return [each for each in found if each in s.tasks]
+
+
 def find_child(s: State, node: str, name_or_id: str) -> Task | None:
     """Find a running, direct child. An id beats a name."""
     task = s.tasks.get(name_or_id)

@@ -37,6 +37,12 @@ def on_task(s: State, task_id: str, kind: type) -> list[int]:
     ]
 
 
+def owner_of(s: State, number: int) -> str:
+    """Give the node of the run that a waiter belongs to."""
+    asker = s.waiters[number].asker
+    return s.tasks[asker].owner if isinstance(asker, str) else s.runs[s.pending[asker].owner].node
+
+
 def release(s: State, asker: int | str, *, cut_off: bool) -> None:
     """A call, check or task has ended: refuse its open requests, and let go of its child runs.
 
