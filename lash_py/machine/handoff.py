@@ -45,9 +45,9 @@ def carry_out(s: State, run: Run, plan: Plan, prompt: Content) -> None:
     assert turn is not None
     kept = {each for task in plan.keep for each in (task.id, *tree.descendants(s, task.id))}
     endings.interrupt(s, run, ErrorKind.CANCELLED, words.HANDED_OFF)
-    s.doomed = [task_id for task_id in s.doomed if task_id not in kept]
     dropped = [each for each in tree.descendants(s, run.node) if each not in kept]
     cancel.cancel_all(s, dropped, words.HANDED_OFF)
+    s.doomed = [task_id for task_id in s.doomed if task_id not in kept]
     covered = s.goal is not None and goals.covers(s, turn)
     endings.end_turn(s, run, TurnStatus.COMPLETED, reason=words.HANDED_OFF)
 
@@ -90,7 +90,7 @@ def _adopt(s: State, run: Run, heir: Run, keep: list[Task], kept: set[str]) -> N
     for task_id in sorted(kept, key=tree.order):
         task = s.task(task_id)
         assert task is not None
-        if task_id in moved or task.owner == run.node or task.owner not in kept:
+        if task.owner not in kept:  # a sub-agent that is kept keeps its own tasks
             parent = heir.node if task_id in moved else task.parent
             task = tasks.save(s, evolve(task, parent=parent, owner=heir.node))
             heir.busy += task_id in s.tasks and not task.daemon
@@ -106,7 +106,8 @@ def _adopt(s: State, run: Run, heir: Run, keep: list[Task], kept: set[str]) -> N
 
 def restate_tasks(s: State, run: Run) -> None:
     """Tell a run of the running tasks that are no longer in its history."""
-    if running := tree.running_children(s, run.node):
+    below = (s.tasks[task_id] for task_id in tree.descendants(s, run.node))
+    if running := [task for task in below if task.owner == run.node]:
         listed = [{"task": tasks.label(task), "name": task.name} for task in running]
         text = words.LIVE_TASKS.format(data=words.as_data("tasks", listed))
         s.tell(run, text, NoticeKind.TASK, Urgency.QUIET)
