@@ -77,9 +77,9 @@ def start(s: State, run: Run, *, overflows: int = 0) -> bool:
     messages = s.archive.window(run.id).messages
     sizes = [_size(message) for message in messages]
     keep = min(settings.keep_tokens * CHARS_PER_TOKEN, sum(sizes) // 2)
-    cut = _cut(messages, sizes, keep, keep_last=overflows < MAX_OVERFLOWS)
+    cut = _cut(messages, sizes, keep) if overflows < MAX_OVERFLOWS else 0
     if overflows and not cut:
-        cut = _cut(messages, sizes, 0, keep_last=False)
+        cut = _deepest_cut(messages)
     keys, run.compact_for = run.compact_for or [], None
     if run.turn is not None:
         run.turn.compacted_at = run.turn.replies
@@ -95,13 +95,13 @@ def start(s: State, run: Run, *, overflows: int = 0) -> bool:
     return True
 
 
-def _cut(messages: list[Message], sizes: list[int], keep: int, *, keep_last: bool) -> int:
+def _cut(messages: list[Message], sizes: list[int], keep: int) -> int:
     """Count the messages to summarise, so that about `keep` characters stay; 0 if none can be."""
     cut = len(messages)
-    # The user's unanswered words always stay. So does the last exchange, while there is a choice.
+    # What the model has yet to answer stays: prompts and notices, or else the last exchange.
     while cut and isinstance(messages[cut - 1], UserMessage | Notice):
         cut -= 1
-    if keep_last and cut == len(messages) and cut and isinstance(messages[-1], ToolResult):
+    if cut == len(messages) and cut and isinstance(messages[-1], ToolResult):
         while isinstance(messages[cut - 1], ToolResult):
             cut -= 1
         cut -= 1
@@ -112,6 +112,19 @@ def _cut(messages: list[Message], sizes: list[int], keep: int, *, keep_last: boo
             break
         if not isinstance(messages[index], ToolResult):
             cut = index
+    return _if_worthwhile(messages, cut)
+
+
+def _deepest_cut(messages: list[Message]) -> int:
+    """Spare only the latest prompt, so that an earlier one that cannot fit fails no later turn."""
+    cut = len(messages)
+    while cut and isinstance(messages[cut - 1], Notice):
+        cut -= 1
+    unanswered = cut and isinstance(messages[cut - 1], UserMessage)
+    return _if_worthwhile(messages, cut - 1 if unanswered else len(messages))
+
+
+def _if_worthwhile(messages: list[Message], cut: int) -> int:
     first = messages[0] if messages else None
     only_summary = cut == 1 and isinstance(first, Notice) and first.kind is NoticeKind.SUMMARY
     return 0 if only_summary else cut
