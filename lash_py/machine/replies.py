@@ -97,9 +97,7 @@ def is_empty(message: AssistantMessage) -> bool:
 
 
 def on_replied(s: State, run: Run, turn: Turn, message: AssistantMessage) -> None:
-    models = s.agents[run.agent_id].models
-    model = models[retries.model_index(s, run, turn.attempts)] if len(models) > 1 else ""
-    message = with_call_ids(s, message, model)
+    message = with_call_ids(s, message, retries.model_name(s, run, turn.attempts))
     calls, text = message.calls, message.text
     turn.effect = turn.overflows = 0
     turn.attempts.total = turn.attempts.with_model = 1

@@ -193,8 +193,10 @@ def complete(s: State, number: int) -> None:
 def on_completed(s: State, number: int, message: AssistantMessage) -> None:
     waiter = s.waiters[number]
     assert isinstance(waiter.request, r.Complete)
-    budget.count(s, _run_of(s, waiter), waiter.request.source, message.usage)
-    waiters.respond(s, number, message)
+    run = _run_of(s, waiter)
+    budget.count(s, run, waiter.request.source, message.usage)
+    model = message.model or retries.model_name(s, run, waiter.attempts)
+    waiters.respond(s, number, evolve(message, model=model))
 
 
 def on_completion_failed(s: State, number: int, error: ModelError) -> None:

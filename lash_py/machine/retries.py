@@ -45,6 +45,12 @@ def _jitter(s: State) -> float:
     return 0.75 + int.from_bytes(hashlib.sha256(seed).digest()[:2]) / 2**18
 
 
+def model_name(s: State, run: Run, attempts: Attempts) -> str:
+    """Name the model that is being tried, for a reply that could be any of several."""
+    models = s.agents[run.agent_id].models
+    return models[model_index(s, run, attempts)] if len(models) > 1 else ""
+
+
 def model_index(s: State, run: Run, attempts: Attempts) -> int:
     """Give the model to try. A new spec may have fewer than the old one had."""
     return attempts.model if attempts.model < len(s.agents[run.agent_id].models) else 0
