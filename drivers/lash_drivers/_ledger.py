@@ -72,7 +72,8 @@ class Ledger(StoredSession):
             [row],
             now,
             checkpoint=row.entry,
-            status=status_of(machine),
+            # A fork may have effects pending, but is not abandoned: it waits to be resumed.
+            status=SessionStatus.IDLE if machine.is_idle else SessionStatus.WAITING,
             goals=[machine.goal] if machine.goal else None,
             tasks=machine.tasks or None,
             questions=machine.questions or None,
@@ -99,7 +100,8 @@ class Ledger(StoredSession):
         try:
             self._catch_up(lease.nonce, lease.head)
             machine = self._journal.machine
-            self._questions, self._status = machine.questions, status_of(machine)
+            self._questions = machine.questions
+            self._status = status_of(machine) if lease.head else None  # see `create`
             self.lease = lease
         except BaseException:
             self.lease = None
@@ -184,8 +186,8 @@ class Ledger(StoredSession):
                 event = read_letter(letter)
                 made = self.handle(event, now, letter.number)
             except (FormatError, ProtocolError) as error:
-                log.warning("session %r refused a posted event: %s", self.id, error)
                 self._write(Commit((), now, taken=letter.number))
+                log.warning("session %r refused a posted event: %s", self.id, error)
             else:
                 yield event, made
 

@@ -9,7 +9,7 @@ from lash_drivers import Agent, StoredMachine, StoredSession, ToolContext
 from lash_drivers.stores import open_store
 from lash_drivers.sync import Runtime
 from lash_drivers.testing import ScriptedModel, ScriptedTurn
-from lash_py import GoalError, StoreError, ToolCall, events
+from lash_py import GoalError, SessionBusy, StoreError, ToolCall, events
 from lash_py.testing import check_recording
 from tests.support.drivers import PATIENCE, start, until
 from tests.support.fleet import Tapped, eventually, is_waiting, let_go, prompts
@@ -160,6 +160,27 @@ def test_each_letter_counts_once_at_whichever_commit_the_holder_dies(agent, targ
             assert prompts(session) == ["a", "b", "c"]
             check_recording(session.recording())
     assert fatal > 6
+
+
+@pytest.mark.parametrize("fatal", [1, 3])
+def test_a_caller_outlasts_a_lease_that_is_lost_before_or_in_its_turn(driver, agent, store, fatal):
+    def lose(method):
+        if method == "commit" and tapped.calls["commit"] == fatal:
+            raise SessionBusy("the lease has run out")
+
+    tapped = Tapped(store, before=lose)
+    session = driver.session(agent, store=tapped)
+    assert session.run("look").text == "did look"
+    assert prompts(session) == ["look"]
+
+
+def test_a_store_that_honours_no_lease_is_an_error_and_not_a_hang(agent, store):
+    def lose(method):
+        if method == "commit":
+            raise SessionBusy("the lease has run out")
+
+    with Runtime(agent, store=Tapped(store, before=lose)) as runtime, pytest.raises(SessionBusy):
+        runtime.session("s").run("look")
 
 
 def test_a_stream_shows_the_steps_that_the_holder_commits(busy, other, tmp_path):

@@ -127,8 +127,9 @@ def test_uvloop_times_out_a_wait_and_cancels_a_turn_with_its_caller(agent, store
                 running.cancel()
                 async for step in steps:
                     if isinstance(step.item, TurnResult):
-                        return step.item.status
+                        break
+                assert step.item.status == "cancelled"
 
-    assert pytest.importorskip("uvloop").run(main()) == "cancelled"
+    pytest.importorskip("uvloop").run(main())
     with StoredMachine(store, "s") as stored:
         assert stored.machine.is_idle

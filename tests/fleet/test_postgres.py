@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from lash_drivers import sync
 from lash_drivers.asyncio import Runtime
 from lash_py.testing import check_recording
 from tests.support.drivers import start
@@ -93,3 +94,17 @@ def test_a_runtime_that_has_lost_a_session_unawares_posts_its_next_prompt(
     assert loser.wait_idle(timeout=60)
     assert prompts(loser) == ["wait", "next"]
     check_recording(loser.recording())
+
+
+def test_a_runtime_that_has_lost_a_session_unawares_refuses_nothing_for_that(
+    agent, postgres_url, tmp_path
+):
+    # With no workers nothing polls, just as nothing does in a process that is frozen.
+    with sync.Runtime(agent, store=postgres_url, workers=0) as frozen:
+        loser = frozen.session("s")
+        loser.send("risky")
+        query(postgres_url, "UPDATE lash_sessions SET holder = NULL")
+        with sync.Runtime(agent, store=postgres_url) as heir:
+            (question,) = heir.session("s").resume().questions
+        loser.answer(question.id, True)
+        assert loser.resume().text == "did risky"

@@ -80,7 +80,7 @@ def test_a_frozen_owner_commits_nothing_once_it_thaws(driver, agent, postgres_ur
         let_go(tmp_path)
         assert resumed.result(PATIENCE).text == "did wait charge"
         child.send_signal(signal.SIGCONT)
-        assert hear(child) == "SessionBusy"
+        assert hear(child) == "did wait charge"
         order(child, "s", "again")
         assert hear(child) == "did again"
     session = driver.session(agent, store=postgres_url)

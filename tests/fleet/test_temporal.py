@@ -93,7 +93,7 @@ async def test_a_client_has_the_sessions_methods(agent, where, tmp_path):
         assert prompts(session) == ["look", "agent_run", "wait"]
         assert [each.id for each in await client.sessions(metadata={"user": "u1"})] == ["s"]
         with pytest.raises(ConfigError, match="workers"):
-            await session.configure(agent)
+            await session.configure(agent.replace(instructions="other"))
         check_recording(await session.recording())
 
 

@@ -27,9 +27,12 @@ def find_programs():
 
 
 class PostgresServer:
-    """A server on 127.0.0.1 that asks for a password, with its data in a temporary folder."""
+    """A server on 127.0.0.1 that asks for a password, with its data in a temporary folder.
 
-    def __init__(self, programs):
+    Without `fsync`, its data still outlasts a crash of the server, and recovery is far quicker.
+    """
+
+    def __init__(self, programs, *, fsync=False):
         self._programs = programs
         self._numbers = itertools.count(1)
         self._folder = Path(tempfile.mkdtemp(prefix="lash-postgres-"))
@@ -52,7 +55,7 @@ class PostgresServer:
         with (self._folder / "data" / "postgresql.conf").open("a") as settings:
             settings.write(
                 f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n"
-                "unix_socket_directories = ''\n"
+                f"unix_socket_directories = ''\nfsync = {fsync}\n"
             )
 
     def start(self):

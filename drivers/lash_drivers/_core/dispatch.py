@@ -153,14 +153,20 @@ class Dispatcher:
                 waiters.check_watches(self.live.ledger.machine)
         return following
 
-    def abort_all(self, error: LashError) -> None:
-        """Stop every job, and raise `error` in everyone who waits."""
+    def stop_jobs(self, error: LashError) -> None:
+        """Stop every job, and raise `error` in those that wait for a response."""
         jobs, self.jobs = [*self.jobs.values(), *self._stopping, *self._observers], {}
-        waiting = [*self.waiters.take_all(), *(response for response, _ in self._tickets.values())]
-        self._tickets, self._work = {}, {}
+        tickets, self._tickets, self._work = self._tickets, {}, {}
         self._starting, self._stopping, self._observers, self._questions = [], [], [], []
         for job in jobs:
             job.stop.set()
+        for response, _ in tickets.values():
+            response.set(error=error)
+
+    def abort_all(self, error: LashError) -> None:
+        """Stop every job, and raise `error` in everyone who has no result yet."""
+        waiting = self.waiters.take_all()
+        self.stop_jobs(error)
         self.flush(False)
         for signal in waiting:
             signal.set(error=error)

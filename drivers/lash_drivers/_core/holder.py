@@ -16,7 +16,7 @@ from lash_py import AgentSpec, ProtocolError, SessionBusy, SessionNotFound, Stor
 
 if TYPE_CHECKING:
     from lash_drivers._core.live import LiveSession
-    from lash_drivers.stores import SessionInfo
+    from lash_drivers.stores import Lease, SessionInfo
 
 
 class Holder:
@@ -30,22 +30,33 @@ class Holder:
         self._recorded_spec: AgentSpec | None = None
         self._is_taking_mail = False
         self._has_failed = False
+        self._lost_at: int | None = None  # the head when the lease was last lost
 
     def submit(self, event: events.Event) -> None:
         """Commit a host's event after the letters that came before it, or else post it."""
-        if self.ledger.lease is not None:
-            try:
-                self.take_mail()
-                self.record_spec()
-                self.apply(event)
+        try:
+            if self._apply_if_held(event):
                 return
-            except SessionBusy:  # taken over while this process was frozen; nothing was written
-                pass
-        if self.hold(event):
-            self.record_spec()
+        except SessionBusy:  # the lease was lost, so nothing was written
+            pass
+        self.post(event)
+
+    def _apply_if_held(self, event: events.Event) -> bool:
+        if self.ledger.lease is not None:
+            self.take_mail()
+        elif not self.hold(event):
+            return False
+        self.record_spec()
+        try:
             self.apply(event)
-        else:
-            self.post(event)
+        except ProtocolError:
+            # No commit was tried, so a holder that was frozen may be judging by an old state.
+            info = self.ledger.store.info(self.live.id)
+            if info is None or not self.is_behind(info):
+                raise
+            self.give_up(SessionBusy(f"another process has taken over {self.live.id!r}"))
+            return False
+        return True
 
     def post(self, event: events.Event) -> None:
         try:
@@ -65,24 +76,25 @@ class Holder:
 
         An `event` that is going to be refused is refused first, so that it starts nothing.
         """
-        ledger = self.ledger
-        if ledger.lease is not None:
-            return True
-        try:
-            lease = ledger.acquire()
-        except SessionBusy:
-            return False
+        if self.ledger.lease is None:
+            try:
+                self._begin(self.ledger.acquire(), event)
+            except SessionBusy:
+                return False
+        return True
+
+    def _begin(self, lease: Lease, event: events.Event | None) -> None:
+        machine = self.ledger.machine
         self._recorded_spec, self._has_failed = None, False
         self.dispatcher.catch_up()
         if event is not None and not lease.has_mail:
-            ledger.machine.validate(event)
-        if not ledger.machine.is_at_rest:
+            machine.validate(event)
+        if not machine.is_at_rest:
             self.record_spec()
             self.apply(events.Recovered())
         if lease.has_mail:
             self.take_mail()
         self.awaited_letter = 0
-        return True
 
     def take_mail(self) -> None:
         # A callback that brings an event of its own must not take the same letters again.
@@ -120,20 +132,30 @@ class Holder:
         self.dispatcher.carry_out(event, made)
 
     def give_up(self, cause: BaseException) -> None:
-        """After a failed commit, nothing more starts, and everyone who waits is told."""
+        """After a failed commit nothing more starts. Those who wait follow the heir, or fail."""
         if isinstance(cause, StoreError):
             error = cause
         else:
             error = StoreError(f"a commit to {self.live.id!r} was cut short by {cause!r}")
             error.__cause__ = cause
-        self.awaited_letter, self._has_failed = 0, True
+        self._has_failed, goes_on = True, False
         try:
+            self.dispatcher.stop_jobs(error)
             self.ledger.release()
-            if isinstance(error, SessionBusy):  # load it here, or an event loop would have to
-                with contextlib.suppress(StoreError):
-                    self.refresh()
+            goes_on = isinstance(error, SessionBusy) and self._follow_heir()
         finally:
-            self.dispatcher.abort_all(error)
+            if not goes_on:
+                self.awaited_letter = 0
+                self.dispatcher.abort_all(error)
+
+    def _follow_heir(self) -> bool:
+        """Catch up after a lost lease. A second loss at one row shows that there is no heir."""
+        try:
+            self.refresh()
+        except StoreError:
+            return False
+        before, self._lost_at = self._lost_at, self.ledger.head
+        return before != self._lost_at
 
     def let_go(self) -> None:
         """Release the session, and then look for a letter whose sender saw it still held."""
@@ -164,8 +186,9 @@ class Holder:
         With `await_mail`, every letter that is now in the inbox counts as one of ours.
         """
         if self.ledger.lease is not None:
-            self.take_mail()
-            return
+            with contextlib.suppress(SessionBusy):
+                self.take_mail()
+                return
         # The inbox comes first, so that a letter that has left it is in what is read next.
         letters = self.ledger.store.inbox(self.live.id)
         self.refresh()

@@ -191,9 +191,12 @@ class Hub:
             if member is live.outfit:
                 live.instructions, live.spec = described
 
+    def check_may_run(self, member: Outfit) -> None:
+        """Raise if a session cannot be given this agent. In a plain runtime, any can."""
+
     async def configure(self, io: Io, live: LiveSession, agent: Agent[Any]) -> None:
         await self.prepare(io, live, afresh=False)
-        member = outfit(agent)
+        self.check_may_run(member := outfit(agent))
         described = await self.describe(io, member, live.metadata, live.deps)
         await through(live, io, live.configure, member, *described)
         self.adopt(live.ledger, member)

@@ -204,6 +204,8 @@ class LiveSession:
             try:
                 if event is not None:
                     self.holder.apply(event)
+            except SessionBusy:
+                log.warning("session %r has been taken over, and its work here is dropped", self.id)
             except Exception as error:
                 log.exception("session %r could not commit", self.id)
                 if self.ledger.lease is not None:  # its effect would wait for ever for an answer

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.1
 
-QUIET_ROUNDS = 5
+QUIET_ROUNDS = 10
 """How often to try for a session that is awaited here and has not moved: its holder may be dead."""
 
 

@@ -48,7 +48,8 @@ class Client(LoopRuntime[OutputT]):
     ) -> None:
         super().__init__(agent, store=store, cache=cache)
         self._service = Service(temporal, namespace, task_queue, store)
-        self._make_hub = partial(_ClientHub, agent, store=store, deps=None, cache=cache)
+        hub: type[Hub] = _ClientHub
+        self._make_hub = partial(hub, agent, store=store, deps=None, cache=cache)
 
     def _new_loop(self) -> Loop:
         return AsyncioLoop()
@@ -88,8 +89,9 @@ class _ClientHub(Hub):
         # What needs providers or deps is left to the worker, which records its own spec first.
         return {}, member.spec({}) if member.is_static else AgentSpec(name=member.agent.name)
 
-    async def configure(self, io: Io, live: LiveSession, agent: Agent[Any]) -> None:
-        raise ConfigError("the workers choose the agent: restart them with the new one")
+    def check_may_run(self, member: Outfit) -> None:
+        if member is not self.outfit:
+            raise ConfigError("the workers choose the agent: restart them with the new one")
 
 
 class _Sender(Holder):

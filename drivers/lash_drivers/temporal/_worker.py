@@ -109,6 +109,10 @@ class Worker:
             await live.wait_until(io, attrgetter("is_at_rest"))
         except SessionNotFound:
             pass  # it has been deleted
+        except asyncio.CancelledError:
+            why = activity.cancellation_details()
+            if not (why and (why.not_found or why.timed_out)):  # another has taken its place
+                raise
         finally:
             beating.cancel()
 
