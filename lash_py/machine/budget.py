@@ -7,7 +7,7 @@ from attrs import evolve
 from lash_py._messages import NoticeKind, Usage
 from lash_py._session import Goal, GoalStatus
 from lash_py.machine import cancel, goals, words
-from lash_py.machine.records import Run, Turn, Urgency
+from lash_py.machine.records import Input, Run, Turn, Urgency
 from lash_py.machine.state import State
 
 WRAP_UP_REPLIES = 3
@@ -45,7 +45,7 @@ def wind_down(s: State) -> None:
     s.over_budget = False
     for run in list(s.runs.values()):
         if run.task_id and not run.foreground and run.id in s.runs:
-            cancel.stop_tree(s, run.task_id, words.BUDGET_SPENT, quiet=True)
+            cancel.stop_tree(s, run.task_id, words.BUDGET_SPENT, quiet=False)
     for run in s.runs.values():
         if run.turn is not None and goals.covers(s, run.turn):
             wrap_up(s, run, run.turn)
@@ -67,7 +67,12 @@ def is_winding_down(s: State, turn: Turn | None) -> bool:
 
 
 def reprieve(s: State) -> None:
-    """There is a budget again, so turns that were wrapping up may go on."""
+    """The budget no longer binds, so turns that were wrapping up may go on."""
     for run in s.runs.values():
         if run.turn is not None and not run.turn.limit:
             run.turn.last_reply = None
+            run.inbox = [item for item in run.inbox if not _is_wrap_up(item)]
+
+
+def _is_wrap_up(item: Input) -> bool:
+    return goals.is_about_goal(item) and item.urgency is Urgency.STEER

@@ -7,13 +7,13 @@ from typing import Any
 from attrs import asdict, evolve
 
 from lash_py._errors import GoalError
-from lash_py._messages import NoticeKind
+from lash_py._messages import Notice, NoticeKind
 from lash_py._model import ModelErrorKind
 from lash_py._session import Goal, GoalRemoved, GoalStatus, TurnResult, TurnStatus
 from lash_py.effects import UpdateGoal
 from lash_py.events import GoalEdited
 from lash_py.machine import offers, words
-from lash_py.machine.records import Turn, Urgency
+from lash_py.machine.records import Input, Turn, Urgency
 from lash_py.machine.state import State
 from lash_py.machine.transitions import GOALS
 
@@ -90,6 +90,7 @@ def stop(s: State, status: GoalStatus, reason: str) -> None:
 
 
 def create(s: State, objective: str, token_budget: int | None) -> None:
+    _retract_notices(s)
     s.goal_count += 1
     s.goal_revision += 1
     s.goal_seconds, s.goal_idle_turns = 0.0, 0
@@ -105,10 +106,21 @@ def create(s: State, objective: str, token_budget: int | None) -> None:
 
 def clear(s: State) -> None:
     if (goal := s.goal) is not None:
+        _retract_notices(s)
         s.goal, s.goal_seconds, s.goal_wrap_up = None, 0.0, False
         s.out.append(UpdateGoal(None))
         s.publish(s.root, GoalRemoved(goal.goal_id))
         s.wake(s.root)
+
+
+def _retract_notices(s: State) -> None:
+    """The goal is going, so what no model has yet read of it is no longer true."""
+    for run in s.runs.values():
+        run.inbox = [item for item in run.inbox if not is_about_goal(item)]
+
+
+def is_about_goal(item: Input) -> bool:
+    return isinstance(item.message, Notice) and item.message.kind is NoticeKind.GOAL
 
 
 def edited(s: State, event: GoalEdited) -> Goal:
@@ -155,6 +167,10 @@ def after_turn(s: State, turn: Turn, result: TurnResult[Any]) -> None:
     elif s.goal_idle_turns >= MAX_IDLE_TURNS:
         why = f"{MAX_IDLE_TURNS} automatic turns in a row made no successful tool call"
         stop(s, GoalStatus.BLOCKED, why)
+    elif s.goal is not None and s.goal.status is GoalStatus.BUDGET_LIMITED and covers(s, turn):
+        # Or else each task that the wrap-up left running would start a turn with no bound.
+        asked = s.root.queue or any(item.urgency is Urgency.STEER for item in s.root.inbox)
+        s.held = not (asked or s.goal_wrap_up)
     save_time(s)
 
 

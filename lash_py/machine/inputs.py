@@ -135,6 +135,7 @@ def on_goal_edited(s: State, event: events.GoalEdited) -> None:
 
 def on_goal_cleared(s: State, event: events.GoalCleared) -> None:
     goals.clear(s)
+    budget.reprieve(s)
 
 
 def of_run(run: Run) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class State:
     reported: list[str] | None = None  # the questions that callers were last told of
     stalled: bool = False  # the root can do nothing until a question is answered
     clocks_paused: bool = False
-    held: bool = False  # after a cancel, notices start no turn
+    held: bool = False  # after a cancel or a spent budget, notices start no turn
 
     goal: Goal | None = None
     goal_revision: int = 0
