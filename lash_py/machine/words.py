@@ -26,7 +26,7 @@ SUPERSEDED = "a new message came instead of an approval."
 NO_REASON = "no reason was given."
 NOT_STARTED = "The call did not run: {why}."
 MAY_HAVE_RUN = (
-    "The call had started when {why}. It may or may not have taken effect; "
+    "The call started, but {why}. It may or may not have taken effect; "
     "check before you try it again."
 )
 TIMED_OUT = "it timed out after {seconds:g} seconds"
