@@ -210,7 +210,8 @@ class RunInfo:
     """A live run. `task_id` is its delegation, or None for the root.
 
     `bound_by` names the other agents whose policies and tool hooks bind it, and `inputs` are
-    those that came with its turn's prompt.
+    those that came with its turn's prompt. `key` is that of the prompt that began its turn, or
+    that the hooks are screening to begin one.
     """
 
     id: str
@@ -219,6 +220,7 @@ class RunInfo:
     turn: int
     bound_by: tuple[str, ...]
     inputs: dict[str, Any]
+    key: str | None = None
 
 
 Item: TypeAlias = (

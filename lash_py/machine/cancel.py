@@ -83,6 +83,15 @@ def withdraw_questions(s: State, run: Run) -> None:
 def cancel_tree(s: State, task_id: str, *, quiet: bool) -> None:
     tell = () if quiet else tree.topmost(s, task_id)
     cancel_all(s, scope(s, task_id), words.TASK_CANCELLED, tell=tell)
+    _abandon_orphans(s, task_id)
+
+
+def _abandon_orphans(s: State, task_id: str) -> None:
+    """Withdraw the offers to resume runs under a cancelled task, where nothing may start again."""
+    for question_id, each in list(s.questions.items()):
+        if (orphan := s.task(each.task_id)) and tree.is_under(s, orphan, task_id):
+            del s.questions[question_id]
+            s.wake(s.runs[each.run_id])
 
 
 def receipt(s: State, node: str) -> CancelReceipt:
@@ -133,6 +142,8 @@ def cancel_caller(s: State, key: str) -> None:
         ]
         started = [each for task_id in newer for each in scope(s, task_id)]
         _cancel_work(s, started)
+        for task_id in newer:
+            _abandon_orphans(s, task_id)
         callers.close_span(s, cancelled)
         return
     withdrawn = False

@@ -80,6 +80,7 @@ def on_configured(s: State, event: events.Configured) -> None:
     if event.spec == s.spec:
         return
     rename(s, s.spec.name, event.spec.name)
+    offers.follow(s, event.spec)
     s.archive.add(event.spec)
     s.learn(event.spec)
     offers.renew(s, s.runs.values())
@@ -136,6 +137,13 @@ def on_goal_edited(s: State, event: events.GoalEdited) -> None:
 def on_goal_cleared(s: State, event: events.GoalCleared) -> None:
     goals.clear(s)
     budget.reprieve(s)
+
+
+def key_of(run: Run) -> str | None:
+    """Give the key of the prompt that began a run's turn, or that is being screened to."""
+    if run.turn is not None:
+        return run.turn.key
+    return run.queue[0].key if run.queue and run.queue[0].effect else None
 
 
 def of_run(run: Run) -> dict[str, Any]:

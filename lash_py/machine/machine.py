@@ -232,6 +232,7 @@ class Machine:
             turn=run.turns,
             bound_by=run.bound_by,
             inputs=normalize(inputs.of_run(run)),
+            key=inputs.key_of(run),
         )
 
     def overrides(self, agent_id: str) -> Mapping[str, ToolSpec | str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from attrs import evolve
+
 from lash_py._archive import Offer
 from lash_py._errors import ContextError
 from lash_py._spec import BUILTIN_TOOLS, GOAL_TOOLS, TASK_TOOLS, AgentSpec, Decision, ToolSpec
@@ -81,8 +83,27 @@ def change(s: State, run: Run, request: OfferTools) -> int:
     if after != before:
         s.overrides[run.agent_id] = after
         s.toolsets.clear()
-        renew(s, [each for each in s.runs.values() if each.agent_id == run.agent_id])
+        runs = [each for each in s.runs.values() if each.agent_id == run.agent_id]
+        renew(s, runs)
+        for each in runs:
+            s.wake(each)  # a call that is held back may be of a tool that has gone
     return s.generation if run.stale else run.generation
+
+
+def follow(s: State, spec: AgentSpec) -> None:
+    """Before a new spec is learnt: update the tools that were put on offer, or drop those gone."""
+    for agent in spec.walk():
+        overrides = s.overrides.get(agent.name, {})
+        listed = {tool.name: tool for tool in agent.tools}
+        for name, old in list(overrides.items()):
+            if not isinstance(old, ToolSpec):
+                continue
+            if new := listed.get(name):
+                # Whether it has guidance is the session's choice, and not the spec's.
+                guidance = old.guidance and (new.guidance or old.guidance)
+                overrides[name] = evolve(new, guidance=guidance)
+            elif any(tool.name == name for tool in s.agents[agent.name].tools):
+                del overrides[name]
 
 
 def decide(s: State, run: Run, name: str) -> Decision:

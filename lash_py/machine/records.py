@@ -96,6 +96,7 @@ class Attempts:
 @define(eq=False)
 class Turn:
     number: int
+    key: str | None = None  # of the prompt that began it
     keys: list[str] = Factory(list)
     inputs: dict[str, Any] = Factory(dict)
     effect: int = 0

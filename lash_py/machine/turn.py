@@ -148,7 +148,7 @@ def _begin_prompted(s: State, run: Run) -> None:
     turn = beginnings.begin_turn(s, run, prompted=True)
     if item.key is not None:
         turn.keys.append(item.key)
-        item.key = None
+        turn.key, item.key = item.key, None
 
 
 def _begin_unprompted(s: State, run: Run) -> bool:
