@@ -209,6 +209,14 @@ def test_questions_are_answered_once_each_whatever_crashes():
     assert results(simulate(agent, "Go.", faults=None, answer=False))[0].error == "denied"
 
 
+def test_a_tool_may_be_left_waiting_on_a_sub_agents_open_question():
+    def consult(ctx: ToolContext) -> str:
+        return ctx.start_run("scout", "Look.").result().text
+
+    scout = calling(external_tool("colour", "Ask."), name="scout")
+    assert simulate(calling(consult, subagents=[scout]), "Go.", faults=None).result.questions
+
+
 def test_tools_get_deps_metadata_inputs_and_history():
     async def deps(session_id, metadata):
         return metadata["user"].upper()

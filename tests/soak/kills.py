@@ -28,7 +28,8 @@ from tests.support.workload import answer, busy_agent, run_twice
 
 SESSIONS = 3
 KILLS_PER_FILE = 5
-LONGEST_LIFE = 0.06  # seconds, from the victim's first commit
+# A victim makes some commits, however slow the machine, and is killed some seconds later.
+MOST_COMMITS, MOST_SECONDS = 60, 0.01
 
 
 class Log:
@@ -113,7 +114,7 @@ def _context():
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")  # a victim then starts with no imports
     context.set_forkserver_preload(
-        ["tests.soak.kills", "lash_drivers.trio", "lash_drivers.asyncio"]
+        ["tests.support.workload", "lash_py.testing", "lash_drivers.trio", "lash_drivers.asyncio"]
     )
     return context
 
@@ -128,8 +129,9 @@ def kill_repeatedly(folder, seed, kills):
         process.start()
         try:
             if is_victim:
-                assert under_way.acquire(timeout=3 * PATIENCE), "the victim committed nothing"
-                process.join(random.uniform(0, LONGEST_LIFE))
+                for _ in range(random.randint(1, MOST_COMMITS)):
+                    assert under_way.acquire(timeout=3 * PATIENCE), "the victim has stopped"
+                process.join(random.uniform(0, MOST_SECONDS))
             else:
                 process.join(3 * PATIENCE)
             assert process.exitcode == (None if is_victim else 0), f"exit code {process.exitcode}"

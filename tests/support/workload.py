@@ -71,12 +71,18 @@ def flaky(ctx: ToolContext) -> str:
 @tool(background=True)
 def build(ctx: ToolContext) -> str:
     ctx.report("half way")
+    ctx.wait_cancelled(0.003)
     return act(ctx, "build")
+
+
+def linger(ctx: ToolContext) -> None:
+    ctx.wait_cancelled(0.01)
 
 
 @tool
 def fan_out(ctx: ToolContext) -> list[str]:
     tasks = [ctx.spawn(str.upper, text) for text in "ab"]
+    ctx.cancel_task(ctx.spawn(linger))
     return [ctx.wait_task(task).status for task in tasks]
 
 

@@ -23,6 +23,7 @@ from lash_py import (
     Machine,
     Message,
     Question,
+    TaskStatus,
     TurnFailed,
     TurnResult,
     TurnStatus,
@@ -72,7 +73,8 @@ class Host:
         try:
             while self.last_seen is None and not store.crashed:
                 self._steps += 1
-                witness.require(io.step(), "never stuck", "all wait, and nothing will wake them")
+                if not io.step():
+                    self._fall_silent()
                 witness.require(
                     self._steps < self._scenario.max_steps,
                     "one ending",
@@ -85,6 +87,13 @@ class Host:
                 stack.callback(hub.close)
                 stack.callback(io.close)
                 hub.stop()
+
+    def _fall_silent(self) -> None:
+        """All wait. That is an ending only if it is for the host, and no caller is among them."""
+        if len(self.results) == len(self._scenario.prompts) and self._look(_needs_the_host):
+            self.last_seen = self._look(lambda machine: machine)
+        else:
+            self._world.witness.require(False, "never stuck", "nothing is left to wake the work")
 
     async def _work(self, hub: Hub) -> None:
         self._session = await self._open(hub)
@@ -176,6 +185,11 @@ class Host:
             StoredSession(world.store, SESSION_ID).post(letter)
             world.witness.posted.append(letter)
             self._io.spawn(lambda: self._io.poll(), fate.delay() if fate.flip() else POLL_SECONDS)
+
+
+def _needs_the_host(machine: Machine) -> bool:
+    outside = (each.outside and each.status is TaskStatus.RUNNING for each in machine.tasks)
+    return bool(machine.questions) or any(outside)
 
 
 def _is_settled(machine: Machine) -> bool:
