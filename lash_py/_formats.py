@@ -15,6 +15,8 @@ A field that is left out means its default, so a released default never changes.
 rises, `check_format` is where older data is brought up to date.
 """
 
+_WRONG_SHAPE = LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError
+
 
 def stamp(kind: str) -> dict[str, Any]:
     return {"format": f"lash-py/{kind}", "version": VERSION}
@@ -40,5 +42,5 @@ def damaged(what: str) -> Iterator[None]:
         yield
     except FormatError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except _WRONG_SHAPE as error:
         raise FormatError(f"{what} is damaged ({type(error).__name__}: {error})") from None

@@ -97,6 +97,11 @@ def _is_open(kind: Any) -> bool:
     return kind is Any or isinstance(kind, TypeVar)
 
 
+def _read_float(data: Any, _: Any) -> Any:
+    float(_expect(data, float, int))  # a whole number may be too large to take part in a sum
+    return data
+
+
 def _expect(data: Any, *kinds: type) -> Any:
     if type(data) not in kinds:
         raise TypeError(f"expected {kinds[0].__name__}, got {type(data).__name__}")
@@ -119,7 +124,7 @@ def _converter() -> Converter:
     converter.register_unstructure_hook(StrEnum, str)
     converter.register_structure_hook(int, lambda data, _: _expect(data, int))
     converter.register_structure_hook(bool, lambda data, _: _expect(data, bool))
-    converter.register_structure_hook(float, lambda data, _: _expect(data, float, int))
+    converter.register_structure_hook(float, _read_float)
     converter.register_structure_hook_func(_is_open, _same)
     converter.register_unstructure_hook_func(_is_open, _same)
     converter.register_structure_hook_factory(_is_collection, _collection_reader)
