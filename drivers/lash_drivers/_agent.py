@@ -11,6 +11,7 @@ import attrs
 from attrs import field
 from typing_extensions import TypeVar
 
+from lash_drivers._arity import check_takes
 from lash_drivers._availability import SEARCH_TOOLS
 from lash_drivers._hooks import Hooks
 from lash_drivers._replace import replace
@@ -115,8 +116,9 @@ class Agent(Generic[OutputT]):
         text = self.instructions
         if not (isinstance(text, str) or (callable(text) and not is_async(text))):
             raise ConfigError("instructions must be text, or a plain function of metadata and deps")
-        if self.on_question is not None and not callable(self.on_question):
-            raise ConfigError("on_question must be a function of the question")
+        if callable(text):
+            check_takes("instructions", text, "metadata", "deps")
+        check_takes("on_question", self.on_question, "question")
         self._outfit  # noqa: B018 (whatever is wrong with the agent shows now)
 
     @cached_property

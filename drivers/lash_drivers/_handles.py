@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from lash_drivers._core.link import Link, through
 from lash_drivers._core.listeners import Listener
+from lash_drivers._core.misuse import AsyncOnly, BlockingOnly, must_await
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io, drive
 from lash_drivers.tools import to_json
@@ -66,7 +67,7 @@ class OutsideTask:
         drive(self._inner.drop())
 
 
-class AsyncChildRun:
+class AsyncChildRun(AsyncOnly):
     """A sub-agent's run that a tool holds open. Iterate over it for the steps of its next turn.
 
     If the tool ends without closing it, it finishes its work in the background.
@@ -82,6 +83,7 @@ class AsyncChildRun:
         self.id = task.id
         scope.job.at_end(listener.close)
 
+    @must_await
     async def result(self) -> TurnResult[Any]:
         """Wait until the run has answered every prompt, and give its last result."""
         result: TurnResult[Any] = await self._scope.ask(requests.AwaitTurn(self.id), self._io)
@@ -94,6 +96,7 @@ class AsyncChildRun:
         await self._scope.ask(requests.PromptRun(self.id, prompt), self._io)
         self._prompts += 1
 
+    @must_await
     async def run(self, prompt: ContentLike) -> TurnResult[Any]:
         """Give the run another turn, and wait for it."""
         await self.send(prompt)
@@ -135,7 +138,7 @@ class AsyncChildRun:
         return None
 
 
-class ChildRun:
+class ChildRun(BlockingOnly):
     """The blocking form of `AsyncChildRun`."""
 
     def __init__(self, inner: AsyncChildRun) -> None:

@@ -7,10 +7,19 @@ from typing import Any, TypeAlias, TypeVar
 
 from attrs import fields, frozen
 
+from lash_drivers._arity import check_takes
 from lash_py import Allow, ConfigError, Deny, ToolCall, ToolResult, TurnResult, UserMessage, Verdict
 
 T = TypeVar("T")
 Gives: TypeAlias = T | Awaitable[T | None] | None
+
+_SEES = {
+    "before_turn": ["prompt"],
+    "before_tool": ["call"],
+    "after_tool": ["call", "result"],
+    "before_answer": ["result"],
+    "after_turn": ["result"],
+}
 
 
 @frozen(kw_only=True)
@@ -43,3 +52,4 @@ class Hooks:
                 raise ConfigError(
                     f"{each.name} must be one function; for several, give the agent a list of Hooks"
                 )
+            check_takes(each.name, hook, "ctx", *_SEES[each.name])

@@ -8,6 +8,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 from lash_drivers._agent import Agent, OutputT
 from lash_drivers._core.hub import DepsFactory, Hub
 from lash_drivers._core.inline import InlineScheduler
+from lash_drivers._core.misuse import BlockingOnly
 from lash_drivers._core.runtime import CACHED_SESSIONS, AsyncRuntime
 from lash_drivers._core.session import KEEP, AsyncSession, SessionView
 from lash_drivers._core.streams import AsyncStream, AsyncSubscription
@@ -37,7 +38,7 @@ __all__ = ["Runtime", "Session", "Stream", "Subscription"]
 T = TypeVar("T")
 
 
-class Stream(Generic[OutputT]):
+class Stream(BlockingOnly, Generic[OutputT]):
     """The steps up to a result. Use it with `with`, then `for`, then `.result`."""
 
     def __init__(self, inner: AsyncStream[OutputT]) -> None:
@@ -64,7 +65,7 @@ class Stream(Generic[OutputT]):
         return self._inner.result
 
 
-class Subscription:
+class Subscription(BlockingOnly):
     """A session's steps, from now on. Iterate over it, and close it or use it as a block."""
 
     def __init__(self, inner: AsyncSubscription) -> None:

@@ -36,6 +36,9 @@ class _TrioLoop(Loop):
         self._threads = trio.CapacityLimiter(math.inf)  # sessions never hold each other up
         self._stack = contextlib.AsyncExitStack()
 
+    def is_current(self) -> bool:
+        return trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token
+
     def call_soon(self, fn: Callable[[], object]) -> None:
         with contextlib.suppress(trio.RunFinishedError):
             self._token.run_sync_soon(fn)

@@ -8,6 +8,7 @@ from typing import Any
 from lash_drivers import _availability
 from lash_drivers._context.view import ContextView, DepsT, Levels
 from lash_drivers._core.link import through
+from lash_drivers._core.misuse import must_await
 from lash_drivers._handles import AsyncChildRun, AsyncOutsideTask
 from lash_drivers.tools import Availability
 from lash_py import (
@@ -37,14 +38,17 @@ class AsyncToolContext(ContextView[DepsT]):
         """Wait for a cancel, for at most `timeout` seconds, and say whether it came."""
         return await self._io.wait(self._job.stop, timeout)
 
+    @must_await
     async def attach(self, data: bytes, media_type: str, *, name: str = "") -> Attachment:
         """Store bytes with the session. Return the attachment to show it to the model."""
         return await through(self._link, self._io, self._link.attach, data, media_type, name)
 
+    @must_await
     async def read(self, attachment: Attachment) -> bytes:
         """Give the bytes of one of the session's attachments."""
         return await through(self._link, self._io, self._link.read, attachment)
 
+    @must_await
     async def complete(
         self,
         prompt: ContentLike | Sequence[Message],
@@ -72,6 +76,7 @@ class AsyncToolContext(ContextView[DepsT]):
         change = await self._io.call(_availability.change, False, catalog, levels)
         return int(await self._ask(change))
 
+    @must_await
     async def spawn(
         self, fn: Callable[..., Any], /, *args: Any, name: str | None = None, daemon: bool = False
     ) -> Task:
@@ -82,6 +87,7 @@ class AsyncToolContext(ContextView[DepsT]):
         task: Task = await self._scope.ask(request, self._io, (fn, args))
         return task
 
+    @must_await
     async def register_task(
         self,
         name: str | None = None,
@@ -102,17 +108,20 @@ class AsyncToolContext(ContextView[DepsT]):
         event = events.TaskReported(self._job.effect.task.id, text, notify=True)
         await through(self._link, self._io, self._link.submit, event)
 
+    @must_await
     async def wait_task(self, task: Task | str) -> Task:
         """Wait for a task under this one, by name or id, to end. Its owner then gets no notice."""
         ended: Task = await self._ask(requests.AwaitTask(_task_name(task)))
         return ended
 
+    @must_await
     async def cancel_task(self, child: Task | str | None = None) -> CancelReceipt:
         """Cancel a direct child by name or id; with none, the current task or the root's turn."""
         name = None if child is None or child == "self" else _task_name(child)
         receipt: CancelReceipt = await self._ask(requests.Cancel(name))
         return receipt
 
+    @must_await
     async def start_run(
         self,
         agent: str,

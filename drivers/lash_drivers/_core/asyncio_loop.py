@@ -34,6 +34,9 @@ class AsyncioLoop(Loop):
         self._tasks: set[asyncio.Task[None]] = set()
         self._tool_threads = Pool()  # asyncio's own executor is joined at exit
 
+    def is_current(self) -> bool:
+        return asyncio._get_running_loop() is self._loop
+
     def call_soon(self, fn: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(fn)

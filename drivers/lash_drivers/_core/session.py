@@ -13,6 +13,7 @@ from lash_drivers._core import checks, forks, job
 from lash_drivers._core.link import through
 from lash_drivers._core.listeners import SUBSCRIBER_BUFFER
 from lash_drivers._core.live import LiveSession
+from lash_drivers._core.misuse import check_loop, must_await
 from lash_drivers._core.streams import AsyncStream, AsyncSubscription, Call, Follower
 from lash_drivers._core.waiting import Io
 from lash_drivers._errors import WouldDeadlock
@@ -132,6 +133,7 @@ class AsyncSession(SessionView[OutputT]):
     def _identity(self) -> tuple[str, Mapping[str, Any]]:
         return self._live.id, self._live.metadata
 
+    @must_await
     async def run(
         self,
         prompt: ContentLike,
@@ -187,10 +189,12 @@ class AsyncSession(SessionView[OutputT]):
         """
         await self._submit(checks.answered(question_id, value))
 
+    @must_await
     async def resume(self) -> TurnResult[OutputT]:
         """Recover if need be, and wait for the next result; with nothing to do, give the last."""
         return await self._call(_resumed()).run()
 
+    @must_await
     async def compact(self) -> TurnResult[Any]:
         """Summarise the older history, now or before the running turn's next model call.
 
@@ -205,6 +209,7 @@ class AsyncSession(SessionView[OutputT]):
         """
         await self._submit(events.TurnCancelled(keep_tasks=keep_tasks))
 
+    @must_await
     async def cancel_task(self, task_id: Task | str) -> CancelReceipt:
         """Cancel a task and all that runs under it. Its owner is told."""
         task_id = _id_of(task_id)
@@ -226,6 +231,8 @@ class AsyncSession(SessionView[OutputT]):
 
     async def wait_idle(self, *, timeout: float | None = None) -> bool:
         """Wait until there is no turn, question or running task, and say whether that came."""
+        if not isinstance(timeout, int | float | None):
+            raise ConfigError(f"timeout must be a number of seconds or None, not {timeout!r}")
         self._refuse_deadlock("wait_idle", tasks_too=True)
         await self._ready(afresh=False)
         return await self._live.wait_until(self._io, lambda machine: machine.is_idle, timeout)
@@ -241,10 +248,12 @@ class AsyncSession(SessionView[OutputT]):
             return AsyncSubscription(self._live.listen(SUBSCRIBER_BUFFER), self._io)
         return AsyncSubscription(Follower(self._live, start), self._io)
 
+    @must_await
     async def set_goal(self, objective: str, token_budget: int | None = None) -> Goal:
         """Make or replace the goal, and start work on it. `resume` waits for that work."""
         return await self._edit_goal(events.GoalSet(objective, token_budget=token_budget))
 
+    @must_await
     async def update_goal(
         self,
         *,
@@ -271,14 +280,19 @@ class AsyncSession(SessionView[OutputT]):
         """Go on with another agent, from the next model call, for as long as this runtime lasts."""
         await self._live.hub.configure(self._io, self._live, agent)
 
+    @must_await
     async def attach(self, data: bytes, media_type: str, *, name: str = "") -> Attachment:
         """Store bytes with the session, for a prompt to carry."""
         return await self._store(self._live.attach, data, media_type, name)
 
+    @must_await
     async def read(self, attachment: Attachment) -> bytes:
         """Give the bytes of one of the session's attachments."""
+        if not isinstance(attachment, Attachment):
+            raise ConfigError(f"read takes an Attachment, not {type(attachment).__name__}")
         return await self._store(self._live.read, attachment)
 
+    @must_await
     async def recording(self, *, turn: int | None = None) -> Recording:
         """Export all that has been committed, with its attachments, or just one `turn` of it.
 
@@ -287,6 +301,7 @@ class AsyncSession(SessionView[OutputT]):
         whole = await self._store(self._live.ledger.recording)
         return whole if turn is None else await self._io.blocking(one_turn, whole, turn)
 
+    @must_await
     async def fork(
         self,
         id: str | None = None,
@@ -315,6 +330,8 @@ class AsyncSession(SessionView[OutputT]):
         return await self._live.hub.offload(self._io, fn, *args)
 
     async def _ready(self, *, afresh: bool) -> None:
+        self._live.hub.check_open()
+        check_loop(self._io)
         await self._live.hub.prepare(self._io, self._live, afresh=afresh)
 
     async def _before(self, event: events.Event) -> None:
@@ -347,9 +364,12 @@ class AsyncSession(SessionView[OutputT]):
 
     def _refuse_deadlock(self, what: str, *, tasks_too: bool) -> None:
         caller = job.current.get()
-        if caller is None or caller.link is not self._live or caller.stop.done:
+        if caller is None or caller.stop.done or not isinstance(home := caller.link, LiveSession):
             return
-        if self._live.dispatcher.is_running(caller) and (
+        # Another runtime on the same store has its own object for the same session.
+        if (home.id, home.ledger.nonce) != (self._live.id, self._live.ledger.nonce):
+            return
+        if home.dispatcher.is_running(caller) and (
             tasks_too or not isinstance(caller.effect, effects.SpawnTask)
         ):
             raise WouldDeadlock(

@@ -13,6 +13,7 @@ from lash_drivers._core import ctrl_c
 from lash_drivers._core.link import through
 from lash_drivers._core.listeners import Listener
 from lash_drivers._core.live import LiveSession
+from lash_drivers._core.misuse import AsyncOnly
 from lash_drivers._core.waiting import Io, Outcome
 from lash_py import ConfigError, LashError, Missed, Step, TurnFailed, TurnResult, TurnStatus, events
 
@@ -76,7 +77,7 @@ class Call:
         return team.get(root.agent_id if root else "", self.live.outfit).typed(result)
 
 
-class AsyncStream(Generic[OutputT]):
+class AsyncStream(AsyncOnly, Generic[OutputT]):
     """The steps up to a result. Use it with `async with`, then `async for`, then `.result`."""
 
     def __init__(self, call: Call, *, detach: bool) -> None:
@@ -119,7 +120,8 @@ class AsyncStream(Generic[OutputT]):
 
     async def _next(self) -> Step | None:
         if self._listener is None:
-            raise ConfigError("enter the stream first: `with session.stream(...) as steps`")
+            block = "async with" if self._call.io.is_async else "with"
+            raise ConfigError(f"enter the stream first: `{block} session.stream(...) as steps`")
         call = self._call
         if step := await self._listener.next(call.io):
             return step
@@ -171,7 +173,7 @@ class Follower:
         self._listener.close()
 
 
-class AsyncSubscription:
+class AsyncSubscription(AsyncOnly):
     """A session's steps, from now on. Iterate over it, and close it or use it as a block."""
 
     def __init__(self, source: Listener | Follower, io: Io) -> None:

@@ -54,6 +54,10 @@ class ScriptedTurn:
     _texts: tuple[str, ...] = ()
     _usage: Usage | None = None
 
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self._ended, tuple):
+            raise ConfigError('a ScriptedTurn takes no arguments: write ScriptedTurn().text("...")')
+
     def text(self, text: str) -> ScriptedTurn:
         """Add text to the current reply."""
         return evolve(self, texts=(*self._texts, jsonio.clean_text(text)))
