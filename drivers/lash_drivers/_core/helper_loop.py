@@ -10,6 +10,8 @@ from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
+import sniffio
+
 from lash_drivers._core.asyncio_loop import GRACE_SECONDS, AsyncioLoop
 from lash_drivers._core.pool import Pool
 from lash_drivers._core.waiting import Signal
@@ -47,6 +49,8 @@ class HelperLoop:
         started = threading.Event()
 
         async def main() -> None:
+            # Tools get their caller's context variables, in which anyio may have named trio.
+            sniffio.thread_local.name = "asyncio"
             asyncio.get_running_loop().set_default_executor(_DaemonExecutor())
             self.io = AsyncioLoop()
             started.set()
