@@ -372,3 +372,52 @@ def test_a_change_in_a_sub_agent_is_found(stormy):
     clerk = agent.subagents[0].replace(instructions="Be quick.")
     found = difference(stormy[0], agent.replace(subagents=[clerk]))
     assert found.what == "a change in the instructions of clerk"
+
+
+def cancelled_with_prompts_queued():
+    turns = [ScriptedTurn().tool_call("add", {"a": 2, "b": 3}), *[ScriptedTurn().text("ok")] * 3]
+    agent = AGENT.replace(model=ScriptedModel(*turns), policy=Policy(ask="add"))
+    with Runtime(agent, workers=0) as runtime:
+        session = runtime.session()
+        session.run("first")
+        session.send("second")
+        session.send("third")
+        session.cancel()
+        session.run("fourth")
+        return agent, session.recording()
+
+
+def test_a_new_prompt_hook_is_no_difference_though_a_cancel_caught_queued_prompts():
+    agent, recording = cancelled_with_prompts_queued()
+    seen = []
+    hooks = Hooks(before_turn=lambda ctx, prompt: seen.append(prompt.text))
+    outcome = replay_agent(recording, agent.replace(hooks=hooks))
+    outcome.check()
+    assert sorted(seen) == ["first", "fourth", "second", "third"]
+    assert outcome.machine.messages == replay_agent(recording, agent).machine.messages
+
+
+def test_a_new_prompt_hook_that_refuses_a_prompt_which_a_cancel_caught_is_a_difference():
+    agent, recording = cancelled_with_prompts_queued()
+    hooks = Hooks(before_turn=lambda ctx, prompt: Deny("no") if prompt.text == "third" else None)
+    assert "the verdict on the prompt" in difference(recording, agent.replace(hooks=hooks)).what
+
+
+def growing(provider):
+    model = ScriptedModel(ScriptedTurn().tool_call("grow0").tool_call("grow1").text("ok"))
+    return Agent(model, tools=[provider], hooks=PASSING)
+
+
+@pytest.mark.parametrize("run_tools", [False, True])
+def test_a_checked_call_to_a_tool_that_a_recorded_call_added_replays(run_tools):
+    recording = record(growing(Growing()), "go")
+    replay_agent(recording, growing(Growing()), run_tools=run_tools).check()
+
+
+def test_a_call_that_runs_and_no_longer_adds_the_tool_is_a_difference():
+    class Stunted(Growing):
+        def execute(self, name, arguments, context):
+            return "grown"
+
+    recording = record(growing(Growing()), "go")
+    assert "grow1" in str(difference(recording, growing(Stunted()), run_tools=True))

@@ -6,9 +6,9 @@ recorded effect is paired with its twin by what it is for, and recorded answers 
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from attrs import evolve
 
@@ -24,10 +24,12 @@ from lash_py import (
     Entry,
     ErrorKind,
     Machine,
+    Notice,
     ProtocolError,
     Recording,
     Retrying,
     ToolCall,
+    UserMessage,
     effects,
     events,
 )
@@ -61,6 +63,8 @@ class RecordingReplay(Stage):
         self._recorded_ids: dict[Key, Key] = dict(self._twins)
         self._new_timers: dict[int, float] = {}
         self._tool_changes: list[tuple[AgentSpec, AgentSpec]] = []  # that calls made to providers
+        self._unmade: set[str] = set()  # tools whose change today's provider has not been through
+        self._untold: list[effects.Publish] = []  # recorded inputs that a new hook has yet to see
         self._answered = {_answers(each.event) for each in self.entries}
 
     def begin(self) -> None:
@@ -112,23 +116,48 @@ class RecordingReplay(Stage):
         mask = self.options.mask
         if isinstance(entry.event, events.ModelStreamed | events.ToolProgressed):
             return made
-        facts.compare_facts(facts.of_effects(entry.effects), facts.of_effects(made), mask)
+        facts.compare_facts(facts.of_effects(self._due(entry, made)), facts.of_effects(made), mask)
         requests = {each.id: each.request for each in made if type(each) is effects.CallModel}
         for effect in entry.effects:
             if type(effect) is effects.CallModel:
                 facts.compare_requests(effect.request, requests[int(self._twins[effect.id])], mask)
         return made
 
+    def _due(self, entry: Entry, made: list[effects.Effect]) -> list[effects.Effect]:
+        """Give the recorded effects that today's machine should have made by now.
+
+        A cancel puts queued prompts into the history, unless a hook has yet to see them. So under
+        a new hook they come later, though still before their run's next model call.
+        """
+        if not specs.has_new_prompt_hook(self.machine.spec, self._recorded_spec):
+            return list(entry.effects)
+        asked = {e.request.run_id for e in entry.effects if isinstance(e, effects.CallModel)}
+        told = Counter(each.run_id for each in made if _is_input(each))
+        recorded, self._untold = [*self._untold, *entry.effects], []
+        due, held = [], set()
+        for each in recorded:
+            if _is_input(each) and each.run_id not in asked:
+                told[each.run_id] -= 1
+                if told[each.run_id] < 0 and isinstance(each.item, UserMessage):
+                    held.add(each.run_id)
+                if each.run_id in held:
+                    self._untold.append(each)
+                    continue
+            due.append(each)
+        return due
+
     def _configure(self, recorded: AgentSpec, now: float) -> None:
         before, self._recorded_spec = self._recorded_spec, recorded
         if recorded == before:
             return
         is_restart = len(self.entries) > 1 and isinstance(self.entries[1].event, events.Recovered)
-        in_call = any(not isinstance(each, effects.Check) for each in self.open.values())
+        calls = [each for each in self.open.values() if not isinstance(each, effects.Check)]
         if is_restart:
-            self._tool_changes = []
-        elif in_call and self.outfit.has_providers:
+            self._tool_changes, self._unmade = [], set()
+        elif calls and self.outfit.has_providers:
             self._tool_changes.append((before, recorded))
+            if not all(map(self.is_real, calls)):
+                self._unmade |= specs.tools_changed(before, recorded)
         today = self.spec()
         for change in self._tool_changes:
             today = specs.with_tools_changed(today, *change)
@@ -147,7 +176,7 @@ class RecordingReplay(Stage):
             event = evolve(recorded, id=self._twins[recorded.id])
         work = self.open.get(_answers(event) or "") if isinstance(event, _OF_WORK) else None
         ticket = 0  # which no real request has
-        if work is not None and self.is_real(work):
+        if work is not None and self.is_real(work) and not self._checks_unmade_tool(work):
             subject = facts.subject_of(work)
             expected = facts.of_answer(recorded, subject)
             actual = self.take(work, lambda each: self._agrees(expected, each, subject))
@@ -163,6 +192,11 @@ class RecordingReplay(Stage):
             event = evolve(event, request=request, ticket=ticket)
         given: events.Event = event
         return given
+
+    def _checks_unmade_tool(self, work: Work) -> bool:
+        """Such a check would only find that the provider lacks the tool, so the record answers."""
+        subject = work.subject if isinstance(work, effects.Check) else None
+        return isinstance(subject, ToolCall) and subject.name in self._unmade
 
     def _agrees(self, expected: facts.Facts, actual: events.Event, subject: str) -> bool:
         try:
@@ -219,6 +253,10 @@ class RecordingReplay(Stage):
                 del self._new_timers[timer_id]
                 made = self.feed(events.TimerFired(timer_id), deadline)
                 facts.compare_facts({}, facts.of_effects(made), None)
+
+
+def _is_input(effect: effects.Effect) -> TypeGuard[effects.Publish]:
+    return isinstance(effect, effects.Publish) and isinstance(effect.item, UserMessage | Notice)
 
 
 def _answers(event: events.Event) -> Key | None:

@@ -11,7 +11,7 @@ from lash_drivers._availability import SEARCH_TOOLS
 from lash_drivers.testing._replay_diff import Difference, ReplayDiffers
 from lash_drivers.testing._replay_stage import each_agent
 from lash_drivers.tools import Availability
-from lash_py import AgentSpec, Limits, ToolSpec
+from lash_py import AgentSpec, Gate, Limits, ToolSpec
 from lash_py.requests import OfferTools
 
 _SETTINGS = "policy", "compaction", "goals", "tasks", "hand_off", "recovery"
@@ -44,6 +44,19 @@ def fitted(today: AgentSpec, recorded: AgentSpec) -> AgentSpec:
         )
 
     return each_agent(today, fit)
+
+
+def has_new_prompt_hook(today: AgentSpec, recorded: AgentSpec) -> bool:
+    twins = _twins(today, recorded)
+    hooked = (each for each in today.walk() if Gate.PROMPT in each.gates)
+    return any(Gate.PROMPT not in twins.get(each.name, each).gates for each in hooked)
+
+
+def tools_changed(before: AgentSpec, after: AgentSpec) -> set[str]:
+    """Name the tools that are new in `after`, or are not as they were."""
+    was = {(agent.name, tool.name): tool for agent in before.walk() for tool in agent.tools}
+    now = ((agent.name, tool) for agent in after.walk() for tool in agent.tools)
+    return {tool.name for owner, tool in now if was.get((owner, tool.name)) != tool}
 
 
 def with_tools_changed(today: AgentSpec, before: AgentSpec, after: AgentSpec) -> AgentSpec:

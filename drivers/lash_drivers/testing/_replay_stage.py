@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from attrs import evolve, frozen
 
 from lash_drivers._agent import Agent, outfit
+from lash_drivers._arity import check_deps
 from lash_drivers._availability import SEARCH_TOOLS
 from lash_drivers._core.hub import DepsFactory
 from lash_drivers._core.threads import BlockingIo
@@ -37,12 +38,15 @@ class Options:
     timeout: float = 60.0
 
     def __attrs_post_init__(self) -> None:
-        if isinstance(self.run_tools, str) or not isinstance(self.run_tools, bool | Collection):
+        names: Any = () if isinstance(self.run_tools, bool) else self.run_tools
+        is_list = isinstance(names, Collection) and not isinstance(names, str)
+        if not (is_list and all(isinstance(each, str) for each in names)):
             raise ConfigError("run_tools must be True, False or a list of tools' names")
         if self.mask is not None and not callable(self.mask):
             raise ConfigError("mask must be a function from text to text")
-        if self.deps is not None and not callable(self.deps):
-            raise ConfigError("deps must be a function of a session's id and metadata")
+        check_deps(self.deps)
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            raise ConfigError(f"timeout must be a number of seconds above 0, not {self.timeout!r}")
 
 
 def key_of(work: Work) -> Key:
@@ -166,7 +170,8 @@ class Stage:
                 for other in list(self.open.values()):  # it may be waiting for one of them
                     if self.is_real(other) and self.is_awaited(other):
                         self._start(other)
-                if not self._changed.wait_for(lambda: said, self.options.timeout):
+                patience = min(self.options.timeout, threading.TIMEOUT_MAX)
+                if not self._changed.wait_for(lambda: said, patience):
                     what = f"{subject_of(work)} did not answer within {self.options.timeout:g} s"
                     raise ReplayDiffers(Difference(what=what))
 
