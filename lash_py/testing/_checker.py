@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lash_py import effects, events
+from lash_py._errors import ConfigError
 from lash_py._recording import Recording
 from lash_py.machine import Machine
 from lash_py.machine.snapshot import read_snapshot
@@ -131,6 +132,11 @@ def check_recording(recording: Recording) -> None:
 
     The recording may come from any driver, and may start or stop in the middle of a turn.
     """
+    if not isinstance(recording, Recording):
+        raise ConfigError(
+            f"expected a Recording, not {type(recording).__name__}: get one from "
+            "session.recording() or lash_drivers.files.load_recording(path)"
+        )
     checker = Checker(recording.start)
     for entry in recording.entries:
         try:

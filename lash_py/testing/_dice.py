@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -25,6 +25,10 @@ class Dice:
         """Give endless dice that are the same for a seed on every platform."""
         blocks = (hashlib.shake_128(f"{seed}:{n}".encode()).digest(1024) for n in count())
         return cls(chain.from_iterable(blocks))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Keep the bytes out of Hypothesis's report. The events that they led to say more."""
+        printer.text("...")
 
     def _fraction(self) -> float:
         return next(self._bytes, 0) / 256

@@ -23,7 +23,7 @@ from lash_py.testing import _moves as moves
 from lash_py.testing._checker import Checker
 from lash_py.testing._dice import Dice
 from lash_py.testing._invariants.ledger import require
-from lash_py.testing._walk import explain
+from lash_py.testing._walk import checked_spec, explain
 
 Model = Callable[[ModelRequest], AssistantMessage | ModelError]
 Answers = Callable[[Any], Sequence[events.Event] | None]
@@ -69,17 +69,23 @@ def explore(
     `Question` or an outside `Task`, it returns the events to try, or None for the usual ones.
     Each path has up to `cancels` cancels, of the session or of one task, and `crashes` crashes.
 
-    `invariant` is called with the machine in every state, and should assert. A failure has one
-    of the shortest ways to it as its `recording`. The clock stands still, so equal states merge.
+    `invariant` is called with the machine in every state, and fails by raising or by returning
+    False. A failure has one of the shortest ways to it as its `recording`. The clock stands still,
+    so equal states merge.
     """
     if max_states < 1 or min(cancels, crashes) < 0:
         raise ConfigError("max_states must be 1 or more, and cancels and crashes 0 or more")
+    if not callable(model):
+        raise ConfigError(
+            "model must be a function from a request to an AssistantMessage; "
+            "to run an Agent with its own model, use lash_drivers.testing.simulate"
+        )
     script = [
         events.Prompted(each, key=f"k{number}") if isinstance(each, str) else each
         for number, each in enumerate([inputs] if isinstance(inputs, str) else inputs, 1)
     ]
     world = _World(script, model, tool, answers)
-    start = Machine(spec, session_id="explored").snapshot()
+    start = Machine(checked_spec(spec), session_id="explored").snapshot()
     todo = deque([_Node(start, Checker(start), (), (len(script), cancels, crashes))])
     seen, steps = {_fingerprint(start, todo[0].left)}, 0
     endings: Counter[str] = Counter()
@@ -94,8 +100,8 @@ def explore(
                 checker.compare(machine)
                 if ended := not (left[0] or moves.awaited(machine)):
                     require(machine.is_idle, "comes to rest", "it is at rest, but not idle")
-                if invariant is not None:
-                    invariant(machine)
+                if invariant is not None and invariant(machine) is False:
+                    raise AssertionError("the invariant returned False")
             except Exception as error:
                 explain(error, _record(start, path))
                 raise

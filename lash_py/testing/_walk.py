@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from enum import Enum
+from typing import Any
+
+import attrs
 
 from lash_py import effects, events
+from lash_py._errors import ConfigError
 from lash_py._recording import Recording
 from lash_py._session import Question
 from lash_py._spec import AgentSpec
@@ -23,8 +28,9 @@ class Walker(Trial):
 
     def __init__(self, dice: Dice, spec: AgentSpec | None, *, watch: Watch | None = None) -> None:
         self._spec_is_free = spec is None
-        spec = spec or (values.a_busy_spec(dice) if dice.chance(0.3) else values.a_spec(dice))
-        machine = Machine(spec, session_id="s", nonce=dice.pick(["", "n"]))
+        if spec is None:
+            spec = values.a_busy_spec(dice) if dice.chance(0.3) else values.a_spec(dice)
+        machine = Machine(checked_spec(spec), session_id="s", nonce=dice.pick(["", "n"]))
         super().__init__(machine, watch=watch)
         # Each session leans on some kinds of step and leaves others out, which goes deeper than
         # an even mix: there, the next cancel or crash always comes too soon.
@@ -121,11 +127,28 @@ _WEIGHTS: Mapping[Callable[[Walker, Dice], None], float] = {
 }
 
 
+def checked_spec(spec: object) -> AgentSpec:
+    if not isinstance(spec, AgentSpec):
+        raise ConfigError(f"expected an AgentSpec, such as agent.spec, not {type(spec).__name__}")
+    return spec
+
+
+def _brief(value: Any) -> str:
+    """Do as `repr`, without the fields that are at their defaults."""
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_brief, value))}]"
+    if not attrs.has(kind := type(value)):
+        return repr(value.value if isinstance(value, Enum) else value)
+    shown = (f for f in attrs.fields(kind) if f.repr and getattr(value, f.name) != f.default)
+    listed = ", ".join(f"{each.name}={_brief(getattr(value, each.name))}" for each in shown)
+    return f"{kind.__name__}({listed})"
+
+
 def explain(error: BaseException, recording: Recording) -> None:
     """Give an exception the `recording` that led to it, and a note that lists its last events."""
     if not hasattr(error, "recording"):
         error.recording = recording  # type: ignore[attr-defined]
-        lines = [f"{e.index:4} {e.event!r:.200}" for e in recording.entries[-_NOTED_ENTRIES:]]
+        lines = [f"{e.index:4} {_brief(e.event):.400}" for e in recording.entries[-_NOTED_ENTRIES:]]
         error.add_note("\n".join(["The exception's `recording` ends with these events:", *lines]))
 
 
@@ -144,6 +167,8 @@ def random_walk(seed: int, *, steps: int = 100, spec: AgentSpec | None = None) -
     One seed always gives one recording. Without a `spec`, the seed makes one. A failure has the
     events that led to it as its `recording`.
     """
+    if not (isinstance(seed, int) and isinstance(steps, int)):
+        raise ConfigError("seed and steps must be whole numbers: random_walk(7, spec=agent.spec)")
     dice = Dice.seeded(seed)
     walker = Walker(dice, spec)
     with explained(walker):
