@@ -65,13 +65,13 @@ def make_agent(project: Path, *, slow: float) -> Agent:
 
     def read(path: str) -> str:
         """Read a file."""
-        return (project / path).read_text()
+        return (project / path).read_text("utf-8")
 
     def edit(path: str, old: str, new: str) -> str:
         """Replace text in a file."""
         if old not in (text := read(path)):
             raise ToolError(f"{old!r} is not in {path}")
-        (project / path).write_text(text.replace(old, new))
+        (project / path).write_text(text.replace(old, new), "utf-8")
         return f"{old} became {new}"
 
     def test() -> str:
@@ -176,7 +176,7 @@ def started_call(effect) -> ToolCall | None:
 def main(folder: Path) -> None:
     (folder / "project").mkdir(parents=True, exist_ok=True)
     for name, text in PROJECT.items():
-        (folder / "project" / name).write_text(text)
+        (folder / "project" / name).write_text(text, "utf-8")
     for name in "agent.db", "agent.db-wal", "agent.db-shm", "project/release.zip":
         (folder / name).unlink(missing_ok=True)
 

@@ -6,8 +6,6 @@ It speaks plain HTTP to a local server of the chat API, such as llama.cpp's. Ctr
 turn. Kill it instead, and the next run with no prompt finishes the turn.
 """
 
-from __future__ import annotations
-
 import selectors
 import signal
 import socket
@@ -111,7 +109,10 @@ class Loop:
 
     def wait(self) -> None:
         soonest = min(self.timers.values(), default=float("inf"))
-        for ready, _ in self.selector.select(max(0, min(soonest - time.time(), 0.1))):
+        pause = max(0, min(soonest - time.time(), 0.1))
+        if not self.exchanges:  # Windows cannot select on no sockets
+            time.sleep(pause)
+        for ready, _ in self.selector.select(pause) if self.exchanges else ():
             exchange = ready.data
             self.inbox += (found := exchange.advance())
             if found and not isinstance(found[-1], events.ModelStreamed):
