@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-services test-install lint format coverage faults soak fuzz bench bench-small
+.PHONY: demo test test-lowest test-services test-install lint format coverage faults soak fuzz bench bench-small
 
 $(VENV)/.installed: pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
@@ -11,6 +11,12 @@ $(VENV)/.installed: pyproject.toml
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n auto
+
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) tests/release/lowest.py > .venv-lowest/pins.txt
+	.venv-lowest/bin/python -m pip install --quiet --editable '.[dev]' -r .venv-lowest/pins.txt
+	.venv-lowest/bin/pytest -q -n auto
 
 test-services: $(VENV)/.installed
 	$(BIN)/pytest -q -m services
