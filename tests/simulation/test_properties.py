@@ -31,7 +31,7 @@ def test_no_rule_is_broken_and_no_unrepeatable_call_runs_twice(seed):
 def test_that_holds_with_a_crash_at_every_point():
     acts = []
     simulate_crashes(
-        busy_agent(4, rounds=1),
+        busy_agent(11, rounds=1),
         "First.",
         answer=answer,
         deps=lambda *_: lambda *act: acts.append(act),

@@ -217,6 +217,19 @@ def test_a_tool_may_be_left_waiting_on_a_sub_agents_open_question():
     assert simulate(calling(consult, subagents=[scout]), "Go.", faults=None).result.questions
 
 
+def test_a_cancel_that_is_posted_during_the_last_hook_is_still_applied():
+    def after_turn(ctx, result):
+        ctx.wait_cancelled(1)
+
+    agent = calling(
+        tool(lambda: "", name="job", background=True), hooks=Hooks(after_turn=after_turn)
+    )
+    for seed in range(25):
+        simulation = simulate(agent, "Go.", seed=seed, faults=Faults(cancels=0.2))
+        applied = [e for e in simulation.recording.entries if type(e.event) is events.TurnCancelled]
+        assert len(applied) == len(simulation.faults)
+
+
 def test_tools_get_deps_metadata_inputs_and_history():
     async def deps(session_id, metadata):
         return metadata["user"].upper()

@@ -164,12 +164,14 @@ class Host:
             await session.wait_idle(timeout=0)  # this recovers the work, after a fault
             if self._scenario.answer is not None and session.questions:
                 await self._answer_all()
-            elif not self._look(_is_settled) or store.inbox(SESSION_ID):
+            elif store.inbox(SESSION_ID):
+                await self._io.wait(changed, POLL_SECONDS)
+            elif not self._look(_is_settled):
                 await self._io.wait(changed)
             elif not changed.done:
                 if session.is_idle:
                     await session.wait_idle()  # for the hooks that only observe
-                if not changed.done:
+                if not (changed.done or store.inbox(SESSION_ID)):
                     return
 
     def _cancel(self) -> None:
