@@ -37,11 +37,7 @@ async def look() -> str:
     return "Nothing new."
 
 
-async def hang() -> None:
-    await asyncio.Event().wait()
-
-
-AGENT = Agent(FunctionModel(reply, blocking=False), tools=[look, hang])
+AGENT = Agent(FunctionModel(reply, blocking=False), tools=[look])
 
 
 async def keep_turning(session, seconds):
@@ -86,9 +82,17 @@ def measure_turns(folder, postgres):
 
 
 async def inbox(name, target):
-    async with Runtime(AGENT, store=target) as holder, Runtime(AGENT, store=target) as sender:
+    all_hang = asyncio.Barrier(1001)
+
+    async def hang() -> None:
+        await all_hang.wait()
+        await asyncio.Event().wait()
+
+    agent = AGENT.replace(tools=[hang])
+    async with Runtime(agent, store=target) as holder, Runtime(agent, store=target) as sender:
         sessions = [await holder.session() for _ in range(1000)]
         await asyncio.gather(*(session.send("hang") for session in sessions))
+        await all_hang.wait()
         times = []
         for session in sessions[:40]:
             other = await sender.session(session.id)

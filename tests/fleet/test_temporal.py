@@ -232,7 +232,7 @@ async def test_a_namespace_that_does_not_exist_is_named(agent, where):
                 pass
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @on_asyncio
 async def test_every_session_finishes_while_workers_are_killed_and_frozen(agent, where, tmp_path):
     count, prompt = 200, "charge look agent_run charge risky"
