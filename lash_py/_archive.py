@@ -146,6 +146,7 @@ class Archive:
         return self._offer_numbers.get(Offer(instructions, tools)) if number is None else number
 
     def keep_offer(self, offer: Offer) -> int:
-        if offer not in self._offer_numbers:
+        if (number := self._offer_numbers.get(offer)) is None:
+            number = len(self.offers)
             self.add(offer)
-        return self._offer_numbers[offer]
+        return number
