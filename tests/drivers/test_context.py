@@ -185,6 +185,23 @@ def test_parallel_calls_keep_each_other_s_keys(concurrent):
     assert session.state == {"a": True, "b": True}
 
 
+def test_a_queued_prompt_brings_its_context_variables_only_to_its_own_turn(driver, gate):
+    user = contextvars.ContextVar("user")
+
+    def use() -> str:
+        return user.get()
+
+    first = ScriptedTurn().tool_call("hold").tool_call("use")
+    session = driver.session(scripted(first, USE, tools=[use, gate.hold]))
+    for name in "first", "second":
+        user.set(name)
+        session.send("go")
+    gate.reached()
+    gate.open()
+    session.wait_idle()
+    assert outcomes(session) == ["released", "first", "second"]
+
+
 def test_tools_see_the_caller_s_context_variables_and_not_each_other_s(anywhere):
     user = contextvars.ContextVar("user")
 

@@ -29,8 +29,10 @@ class Link(Protocol):
     deps: Any
     blocks: bool
     scheduler: Scheduler
-    context: Context | None
-    """The context variables of the caller that last started work."""
+
+    @property
+    def context(self) -> Context | None:
+        """The context variables in which new work runs."""
 
     @property
     def metadata(self) -> Mapping[str, Any]: ...

@@ -20,6 +20,7 @@ from lash_drivers._core.holder import Holder
 from lash_drivers._core.job import Job
 from lash_drivers._core.link import Work, through
 from lash_drivers._core.listeners import Listener
+from lash_drivers._core.variables import Variables
 from lash_drivers._core.waiters import Caller, Condition
 from lash_drivers._core.waiting import Io, Signal
 from lash_drivers._errors import RuntimeClosed
@@ -56,7 +57,7 @@ class LiveSession:
         self.outfit = outfit
         self.scheduler = hub.scheduler
         self.blocks = hub.store.blocking
-        self.context: Context | None = None
+        self.variables = Variables()
         self.deps: Any = None
         self.has_deps = False
         self.instructions: Mapping[str, str] = {}
@@ -66,6 +67,10 @@ class LiveSession:
         self._waiters = self.dispatcher.waiters
         self._order = threading.RLock()
         self._depth = 0  # a callback may bring an event while another is being carried out
+
+    @property
+    def context(self) -> Context | None:
+        return self.variables.current
 
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -282,6 +287,8 @@ class LiveSession:
         if self._depth:
             return None
         dispatcher = self.dispatcher
+        if self.variables.queued and self.ledger.lease is not None:
+            self.variables.follow(self.ledger.machine, is_working=bool(dispatcher.jobs))
         if not dispatcher.jobs and self.ledger.lease is not None:
             self._depth += 1
             try:

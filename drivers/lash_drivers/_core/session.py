@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import copy_context
 from typing import Any, Final, Generic, TypeVar
 
 from lash_drivers._agent import Agent, OutputT
@@ -175,7 +174,7 @@ class AsyncSession(SessionView[OutputT]):
         inputs: Mapping[str, Any] | None = None,
     ) -> None:
         """Commit a prompt and start the work, without waiting for it."""
-        await self._submit(events.Prompted(prompt, steer=steer, key=key, inputs=inputs))
+        await self._submit(_prompted(prompt, steer, key, inputs))
 
     async def trigger(self, text: str) -> None:
         """Give the agent news that is not the user's words. It steers a turn, or starts one."""
@@ -340,7 +339,7 @@ class AsyncSession(SessionView[OutputT]):
             for part in event.content:
                 if isinstance(part, Attachment):
                     await self.read(part)
-        self._live.context = copy_context()
+        self._live.variables.note(event, is_working=bool(self._live.dispatcher.jobs))
 
     async def _submit(self, event: events.Event) -> None:
         await self._before(event)

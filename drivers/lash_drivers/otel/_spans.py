@@ -82,7 +82,7 @@ class SessionTrace:
     def _on_event(self, event: events.Event) -> None:
         match event:
             case events.Prompted():
-                self._prompts.append((event.content, self._caller()))
+                self._prompts.append((event.content, self._caller(event.key)))
             case events.Checked(verdict=verdict) if event.id in self._screenings:
                 prompt = self._screenings.pop(event.id)
                 if (caller := self._sender_of(prompt)) is not None and isinstance(verdict, Allow):
@@ -187,8 +187,8 @@ class SessionTrace:
 
     # Parents
 
-    def _caller(self) -> Context:
-        variables = self._live.context
+    def _caller(self, key: str | None = None) -> Context:
+        variables = self._live.variables.queued.get(key or "", self._live.context)
         return Context() if variables is None else variables.copy().run(context.get_current)
 
     def _sender_of(self, message: UserMessage | Notice) -> Context | None:
