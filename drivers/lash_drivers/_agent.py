@@ -16,7 +16,10 @@ from lash_drivers._availability import SEARCH_TOOLS
 from lash_drivers._hooks import Hooks
 from lash_drivers._replace import replace
 from lash_drivers.models import Model, resolve
-from lash_drivers.tools import Catalog, OutputType, ToolProvider, is_async
+from lash_drivers.tools import ToolProvider
+from lash_drivers.tools._callables import is_async
+from lash_drivers.tools._catalog import Catalog
+from lash_drivers.tools._output import OutputType
 from lash_py import (
     AgentSpec,
     Compaction,

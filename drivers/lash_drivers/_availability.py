@@ -8,7 +8,8 @@ from typing import Annotated
 import msgspec
 from attrs import evolve
 
-from lash_drivers.tools import Availability, Catalog, ToolManifest, UnknownTool, tool
+from lash_drivers.tools import Availability, ToolManifest, UnknownTool, tool
+from lash_drivers.tools._catalog import Catalog
 from lash_py import ConfigError, ToolSpec
 from lash_py.requests import OfferTools
 

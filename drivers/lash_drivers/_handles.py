@@ -10,7 +10,7 @@ from lash_drivers._core.listeners import Listener
 from lash_drivers._core.misuse import AsyncOnly, BlockingOnly, must_await
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io, drive
-from lash_drivers.tools import to_json
+from lash_drivers.tools._results import to_json
 from lash_py import CancelReceipt, ContentLike, Step, Task, TaskStatus, TurnResult, events, requests
 
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lash_drivers.tools import (
-    Catalog,
     CompositeProvider,
     InvalidArguments,
     ToolContract,
@@ -15,6 +14,7 @@ from lash_drivers.tools import (
     UnknownTool,
     tool,
 )
+from lash_drivers.tools._catalog import Catalog
 from lash_py import ConfigError
 
 

@@ -14,7 +14,8 @@ from contextlib import contextmanager
 import attrs
 import pytest
 
-from lash_drivers.tools import Catalog, InvalidArguments
+from lash_drivers.tools import InvalidArguments
+from lash_drivers.tools._catalog import Catalog
 from lash_drivers.tools.mcp import McpError, McpProvider
 from lash_py import Attachment, ConfigError, Text, ToolError
 from tests.support import mcp_server

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from lash_drivers.testing.conformance import provider as suite
-from lash_drivers.tools import Catalog, CompositeProvider, ToolContract, ToolManifest, ToolProvider
+from lash_drivers.tools import CompositeProvider, ToolContract, ToolManifest, ToolProvider
+from lash_drivers.tools._catalog import Catalog
 from lash_drivers.tools.mcp import McpProvider
 from lash_py import ConfigError
 from tests.support import mcp_server

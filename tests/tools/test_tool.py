@@ -14,15 +14,9 @@ import pytest
 import trio
 
 from lash_drivers._context import AsyncToolContext, ToolContext
-from lash_drivers.tools import (
-    Availability,
-    Catalog,
-    InvalidArguments,
-    context_parameter,
-    external_tool,
-    is_async,
-    tool,
-)
+from lash_drivers.tools import Availability, InvalidArguments, external_tool, tool
+from lash_drivers.tools._callables import context_parameter, is_async
+from lash_drivers.tools._catalog import Catalog
 from lash_py import ConfigError, Retry, ToolError
 
 if TYPE_CHECKING:
@@ -341,7 +335,8 @@ def test_the_arguments_of_an_external_tool_are_an_object():
 def test_plain_tools_import_no_heavy_library():
     code = """if True:
         import sys
-        from lash_drivers.tools import Catalog, to_content
+        from lash_drivers.tools._catalog import Catalog
+        from lash_drivers.tools._results import to_content
         def f(a: list[int]): return {"a": a}
         to_content(Catalog([f]).prepare("f", '{"a": [1]}')(None))
         print(sorted({"pydantic", "jsonschema_rs", "mcp"} & set(sys.modules)))

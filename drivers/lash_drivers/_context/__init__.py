@@ -11,7 +11,7 @@ from lash_drivers._context.blocking import ToolContext
 from lash_drivers._context.view import DepsT
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
-from lash_drivers.tools import is_async
+from lash_drivers.tools._callables import is_async
 from lash_py import ConfigError
 
 __all__ = ["AsyncToolContext", "DepsT", "ToolContext", "context_for", "run_hook"]

@@ -11,7 +11,8 @@ from lash_drivers import _availability
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
 from lash_drivers.models import Model
-from lash_drivers.tools import Availability, ToolManifest, to_json
+from lash_drivers.tools import Availability, ToolManifest
+from lash_drivers.tools._results import to_json
 from lash_py import (
     ContextError,
     History,

@@ -14,7 +14,9 @@ from lash_drivers._core.perform import check_attachments, prepare
 from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
 from lash_drivers._log import log
-from lash_drivers.tools import InvalidArguments, UnknownTool, is_async, to_content, to_json
+from lash_drivers.tools import InvalidArguments, UnknownTool
+from lash_drivers.tools._callables import is_async
+from lash_drivers.tools._results import to_content, to_json
 from lash_py import (
     BUILTIN_TOOLS,
     Allow,

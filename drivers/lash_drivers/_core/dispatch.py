@@ -17,7 +17,7 @@ from lash_drivers._core.listeners import Listener
 from lash_drivers._core.waiters import Waiters
 from lash_drivers._core.waiting import Io, Signal
 from lash_drivers._log import log
-from lash_drivers.tools import is_async
+from lash_drivers.tools._callables import is_async
 from lash_py import ContextError, LashError, Step, Task, TaskStatus, effects, events, journal
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from lash_drivers._ledger import Ledger, StoreLike, check_id, open_ledger
 from lash_drivers._log import log
 from lash_drivers.models import Model
 from lash_drivers.stores import open_store
-from lash_drivers.tools import is_async
+from lash_drivers.tools._callables import is_async
 from lash_py import (
     AgentSpec,
     ConfigError,

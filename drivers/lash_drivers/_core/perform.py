@@ -19,15 +19,10 @@ from lash_drivers._core.scope import Scope
 from lash_drivers._core.waiting import Io
 from lash_drivers._log import log
 from lash_drivers.models import Model
-from lash_drivers.tools import (
-    InvalidArguments,
-    Invocation,
-    UnknownTool,
-    context_parameter,
-    is_async,
-    to_content,
-    to_json,
-)
+from lash_drivers.tools import InvalidArguments, UnknownTool
+from lash_drivers.tools._callables import context_parameter, is_async
+from lash_drivers.tools._results import to_content, to_json
+from lash_drivers.tools._tool import Invocation
 from lash_py import (
     AssistantMessage,
     Attachment,

@@ -8,7 +8,7 @@ from typing import Any
 from lash_drivers._core.job import Job
 from lash_drivers._core.link import Work, through
 from lash_drivers._core.waiting import Io
-from lash_drivers.tools import to_json
+from lash_drivers.tools._results import to_json
 from lash_py import ContextError, Machine, Output, RunInfo, ToolCall, Writes, effects, jsonio
 from lash_py.requests import Request
 

@@ -17,7 +17,7 @@ from lash_drivers._core.streams import AsyncStream, AsyncSubscription, Call, Fol
 from lash_drivers._core.waiting import Io
 from lash_drivers._errors import WouldDeadlock
 from lash_drivers.models import Model
-from lash_drivers.tools import to_json
+from lash_drivers.tools._results import to_json
 from lash_py import (
     Attachment,
     CancelReceipt,

@@ -19,7 +19,7 @@ from lash_drivers._core.waiting import drive
 from lash_drivers._own_loop import Performer
 from lash_drivers.testing._replay_diff import Difference, Mask, ReplayDiffers
 from lash_drivers.testing._replay_facts import subject_of
-from lash_drivers.tools import is_async
+from lash_drivers.tools._callables import is_async
 from lash_py import AgentSpec, ConfigError, Machine, Task, TurnResult, effects, events, jsonio
 
 Work: TypeAlias = effects.Check | effects.CallTool | effects.SpawnTask

@@ -12,7 +12,7 @@ from lash_drivers._agent import Agent, OutputT, outfit
 from lash_drivers._core.hub import DepsFactory
 from lash_drivers._stored_session import StoredSession
 from lash_drivers.testing._simulation.faults import EVERY_FAULT, Fate, Fault, Faults
-from lash_drivers.tools import is_async
+from lash_drivers.tools._callables import is_async
 from lash_py import (
     ConfigError,
     ContentLike,

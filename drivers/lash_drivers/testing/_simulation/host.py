@@ -18,7 +18,7 @@ from lash_drivers._stored_session import StoredSession
 from lash_drivers.testing._simulation.faults import FaultKind
 from lash_drivers.testing._simulation.scheduler import SimulatedScheduler, World
 from lash_drivers.testing._simulation.store import FailedCommit
-from lash_drivers.tools import is_async
+from lash_drivers.tools._callables import is_async
 from lash_py import (
     Machine,
     Message,

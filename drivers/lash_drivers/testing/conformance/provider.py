@@ -11,7 +11,8 @@ from lash_drivers import Agent
 from lash_drivers._extras import needs_extra
 from lash_drivers.sync import Runtime
 from lash_drivers.testing import ScriptedModel, ScriptedTurn
-from lash_drivers.tools import Catalog, ToolProvider, UnknownTool
+from lash_drivers.tools import ToolProvider, UnknownTool
+from lash_drivers.tools._catalog import Catalog
 from lash_drivers.tools._validator import Validator
 from lash_py import ToolResult
 
