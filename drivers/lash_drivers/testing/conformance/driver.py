@@ -114,7 +114,7 @@ class DriverConformance:
         def work(a: int) -> None:
             raise RuntimeError("broken")
 
-        calls = ("work", {"a": 1}), ("work", {"a": "one"}), ("missing", {})
+        calls: Any = ("work", {"a": 1}), ("work", {"a": "one"}), ("missing", {})
         store, turn = MemoryStore(), ScriptedTurn().tool_calls(*calls).text("Done.")
         assert self._run(Agent(ScriptedModel(turn), tools=[work]), store).text == "Done."
         kinds = [ErrorKind.FAILED, ErrorKind.INVALID_ARGUMENTS, ErrorKind.UNKNOWN_TOOL]

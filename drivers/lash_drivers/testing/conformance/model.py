@@ -120,7 +120,7 @@ class ModelConformance:
         assert from_data(jsonio.loads(jsonio.dumps(to_data(reply)))) == reply
 
     def test_calls_come_in_order_with_their_arguments_as_json(self) -> None:
-        calls = [("add", {"a": 1}), ("add", {"a": 2, "note": 'é "\n'})]
+        calls: list[Any] = [("add", {"a": 1}), ("add", {"a": 2, "note": 'é "\n'})]
         reply = _reply(self.calling(calls))
         assert [(each.name, each.parse()) for each in reply.calls] == calls
 
@@ -182,7 +182,7 @@ def _long_request() -> ModelRequest:
     """Make a request with every kind of message and part, as another model left them."""
     calls = ToolCall("add", '{"a":1}', id="c1"), ToolCall("add", "{not json", id="c2")
     parts = Thinking("Hm."), Opaque('{"type":"unknown"}'), Text("Adding."), *calls
-    messages = [
+    messages: list[Any] = [
         UserMessage([Text("Look: \0"), Attachment.of(_IMAGE, "image/png")]),
         AssistantMessage(parts, provider="another", model="another"),
         ToolResult("c1", "", name="add"),
