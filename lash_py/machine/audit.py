@@ -87,7 +87,7 @@ def _audit_run(s: State, run: Run, claims: _Claims) -> None:
     if summary := run.summary:
         size = len(s.archive.window(run.id).messages)
         _need(0 <= summary.position < summary.cut <= size, "a compaction is out of range")
-        _need(summary.upto <= summary.cut, "a compaction is out of range")
+        _need(0 <= summary.upto <= summary.cut, "a compaction is out of range")
         claims.add(summary.effect, CallModel | StartTimer, Holder.SUMMARY, run.id)
     if turn := run.turn:
         _need(run.task_id or s.span, "a turn has no span")
@@ -153,6 +153,8 @@ def _audit_tasks(s: State, claims: _Claims) -> None:
                 path.add(task_id)
                 task_id = getattr(above, link)
             rooted |= path
+    tree.reindex(s)
+    _need(len(tree.descendants(s, s.root_id)) == len(s.tasks), "a task is not under the root")
 
 
 def _audit_waiters(s: State, claims: _Claims) -> None:

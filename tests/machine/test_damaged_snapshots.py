@@ -37,6 +37,7 @@ CALLS = "state.runs.r1.turn.batch.calls"
         ("state.tasks.t1.owner", "t1"),
         ("state.runs.r1.foreground", True),
         ("state.effect_count", 1),
+        ("state.tasks.t1.parent", "nobody"),
         ("state.uptime", 10**400),
     ],
     ids=lambda each: str(each)[-20:],
