@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from lash_drivers._agent import Agent, Outfit, outfit
+from lash_drivers._arity import check_deps
 from lash_drivers._core.cache import SessionCache
 from lash_drivers._core.equipment import Equipment
 from lash_drivers._core.link import through
@@ -51,8 +52,7 @@ class Hub:
         deps: DepsFactory | None,
         cache: int,
     ) -> None:
-        if deps is not None and not callable(deps):
-            raise ConfigError("deps must be a function of a session's id and metadata")
+        check_deps(deps)
         self.outfit = outfit(agent)
         self.scheduler = scheduler
         self.closed = False
@@ -96,6 +96,13 @@ class Hub:
         self.check_open()
         if metadata is not None and not isinstance(metadata, Mapping):
             raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
+        if isinstance(history, str | Mapping) or not isinstance(history, Iterable | None):
+            raise ConfigError(
+                f"history must be a list of messages, not {type(history).__name__}; "
+                "lash_py.wire.transcripts reads other tools' conversations"
+            )
+        if not isinstance(blobs, Mapping | None):
+            raise ConfigError("blobs must map each attachment's SHA-256 to its bytes")
         is_new = session_id is None
         session_id = os.urandom(12).hex() if session_id is None else check_id(session_id)
         found = None if is_new else await self.offload(io, self._find, session_id)

@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 from lash_drivers._agent import OutputT
 from lash_drivers._core.hub import Hub
+from lash_drivers._core.misuse import must_await
 from lash_drivers._core.session import AsyncSession
 from lash_drivers.stores import SessionInfo, Store
 from lash_py import ConfigError, Message, Question
@@ -29,6 +30,7 @@ class AsyncRuntime(Generic[OutputT]):
         """The store that holds the sessions."""
         return self._hub.store
 
+    @must_await
     async def session(
         self,
         id: str | None = None,
@@ -49,6 +51,7 @@ class AsyncRuntime(Generic[OutputT]):
         )
         return AsyncSession(live, io)
 
+    @must_await
     async def sessions(
         self,
         *,
@@ -61,16 +64,19 @@ class AsyncRuntime(Generic[OutputT]):
 
         `status` is `working`, `waiting` or `idle`, and `metadata` holds values that must match.
         """
+        _check_page(limit, metadata)
         page = partial(
             self.store.sessions, metadata=metadata, status=status, after=after, limit=limit
         )
         found: Sequence[SessionInfo] = await self._hub.offload(self._hub.scheduler.io, page)
         return found
 
+    @must_await
     async def questions(
         self, *, after: tuple[str, str] | None = None, limit: int = 100
     ) -> Sequence[tuple[str, Question]]:
         """List a page of open questions with their session ids, past (session id, question id)."""
+        _check_page(limit, None)
         page = partial(self.store.questions, after=after, limit=limit)
         found: Sequence[tuple[str, Question]] = await self._hub.offload(
             self._hub.scheduler.io, page
@@ -81,6 +87,14 @@ class AsyncRuntime(Generic[OutputT]):
         """Remove a session for good. One that has work in flight is `SessionBusy`."""
         await self._hub.offload(self._hub.scheduler.io, self._hub.delete, id)
 
+    @must_await
     async def resume_abandoned(self) -> Sequence[str]:
         """Carry on every session whose owner has died, without waiting, and give their ids."""
         return await self._hub.resume_abandoned(self._hub.scheduler.io)
+
+
+def _check_page(limit: object, metadata: object) -> None:
+    if not isinstance(limit, int):
+        raise ConfigError(f"limit must be a whole number, not {limit!r}")
+    if not isinstance(metadata, Mapping | None):
+        raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
