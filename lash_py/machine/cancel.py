@@ -95,14 +95,24 @@ def _abandon_orphans(s: State, task_id: str) -> None:
 
 
 def receipt(s: State, node: str) -> CancelReceipt:
-    """Say what a cancel of a task, or of the root run, is about to take."""
+    """Say what a cancel of a running task, or of the root run, is about to take."""
     return CancelReceipt("accepted", node, len(tree.descendants(s, node)) + 1)
+
+
+def host_receipt(s: State, task_id: str) -> CancelReceipt:
+    """Do as `receipt` for the host, which may also name an ended task for what runs under it."""
+    count = len(scope(s, task_id)) if s.task(task_id) else 0
+    return CancelReceipt("accepted", task_id, count) if count else _not_found(task_id)
+
+
+def _not_found(name: str) -> CancelReceipt:
+    return CancelReceipt("failed", name, 0, error="task_not_found")
 
 
 def cancel_child(s: State, node: str, name: str) -> CancelReceipt:
     task = tree.find_child(s, node, name)
     if task is None:
-        return CancelReceipt("failed", name, 0, error="task_not_found")
+        return _not_found(name)
     accepted = receipt(s, task.id)
     cancel_tree(s, task.id, quiet=True)
     return accepted

@@ -11,7 +11,7 @@ from lash_py import events
 from lash_py._errors import ConfigError, ProtocolError
 from lash_py._history import History
 from lash_py._messages import Message, Usage
-from lash_py._session import Goal, Question, RunInfo, Task, TurnResult
+from lash_py._session import CancelReceipt, Goal, Question, RunInfo, Task, TurnResult
 from lash_py._spec import AgentSpec, ToolSpec
 from lash_py.effects import Effect
 from lash_py.jsonio import clean_text, normalize
@@ -219,6 +219,10 @@ class Machine:
     def task(self, task_id: str) -> Task | None:
         """Find a task by id."""
         return self._state.task(task_id)
+
+    def cancel_receipt(self, task_id: str) -> CancelReceipt:
+        """Say what `TaskCancelled(task_id)` would take now, and change nothing."""
+        return cancel.host_receipt(self._state, task_id)
 
     def run(self, run_id: str | None = None) -> RunInfo | None:
         """Describe a live run, by default the root."""

@@ -31,7 +31,6 @@ from lash_py import (
     Question,
     Recording,
     Task,
-    TaskStatus,
     TurnResult,
     Usage,
     effects,
@@ -213,11 +212,10 @@ class AsyncSession(SessionView[OutputT]):
         """Cancel a task and all that runs under it. Its owner is told."""
         task_id = _id_of(task_id)
         await self.refresh()
-        before = self._look(lambda machine: _running_under(machine, task_id))
-        if not before:
-            return CancelReceipt("failed", task_id, 0, error="task_not_found")
-        await self._submit(events.TaskCancelled(task_id))
-        return CancelReceipt("accepted", task_id, before)
+        receipt = self._look(lambda machine: machine.cancel_receipt(task_id))
+        if receipt.error is None:
+            await self._submit(events.TaskCancelled(task_id))
+        return receipt
 
     async def finish_task(
         self, task_id: Task | str, result: Any = None, *, error: str | None = None
@@ -401,13 +399,3 @@ def _prompted(
     return events.Prompted(
         prompt, steer=steer, key=_new_key() if key is None else key, inputs=inputs
     )
-
-
-def _running_under(machine: Machine, task_id: str) -> int:
-    children: dict[str, list[Task]] = {}
-    for task in machine.tasks:
-        children.setdefault(task.parent, []).append(task)
-    scope = [top] if (top := machine.task(task_id)) else []
-    for each in scope:
-        scope += children.get(each.id, [])
-    return sum(each.status is TaskStatus.RUNNING for each in scope)
