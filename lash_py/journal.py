@@ -128,7 +128,7 @@ class Journal:
         """
         s = self._state
         records = s.archive.records
-        before = len(records)
+        before, root_id = len(records), s.root_id  # a hand-off changes the root
         effects = self.machine.handle(event, now)
         if type(event) in TRANSIENT:
             return effects, []
@@ -136,22 +136,24 @@ class Journal:
         for earlier in s.relied_on:
             self.head += 1
             rows.append(Row(self.head, self.steps, now, earlier, (), (), s.archive))
-        rows.append(self._row(now, event, effects, records[before:]))
+        rows.append(self._row(now, event, effects, records[before:], root_id))
         return effects, rows
 
-    def _row(self, now: float, event: Event, effects: list[Effect], added: list[Record]) -> Row:
+    def _row(
+        self, now: float, event: Event, effects: list[Effect], added: list[Record], root_id: str
+    ) -> Row:
         s = self._state
         for effect in effects:
             if type(effect) is Publish:
                 self.steps += 1
-                if type(effect.item) is TurnResult and effect.run_id[0] == "r":
+                if type(effect.item) is TurnResult and effect.run_id == root_id:
                     self._due = True
         self.head += 1
         return Row(self.head, self.steps, now, event, effects, added, s.archive, s.blobs or None)
 
     @property
     def checkpoint_due(self) -> bool:
-        """Whether a turn has ended, the session is at rest, or many events have passed."""
+        """Whether the root has ended a turn, the session is at rest, or many events have passed."""
         s, since = self._state, self.head - self._checkpointed
         if self._due or not s.pending:
             return since > 0
@@ -233,7 +235,7 @@ class Journal:
         salvage.salvage(s, lost)
         s.awake.clear()
         event = Salvaged(rows[0].index)
-        self.unsaved = [self._row(s.now, event, s.out, s.archive.records[before:])]
+        self.unsaved = [self._row(s.now, event, s.out, s.archive.records[before:], s.root_id)]
         self._due = True
 
 
