@@ -17,8 +17,9 @@ from lash_py import ConfigError, StoreError
 T = TypeVar("T")
 
 _SYNCHRONOUS = ("OFF", "NORMAL", "FULL", "EXTRA")
-_APPEND = """INSERT INTO lash_journal SELECT ?1, ?2, ?3, ?4
-    WHERE EXISTS (SELECT 1 FROM lash_journal WHERE place = ?1 - 1) ON CONFLICT DO NOTHING"""
+# Early releases of Python 3.12 warn of numbered placeholders, so the place is given twice.
+_APPEND = """INSERT INTO lash_journal SELECT ?, ?, ?, ?
+    WHERE EXISTS (SELECT 1 FROM lash_journal WHERE place = ? - 1) ON CONFLICT DO NOTHING"""
 _READERS = 4
 _LOG_BYTES = 16 << 20  # what the log shrinks back to after a very large commit
 
@@ -65,7 +66,8 @@ class SqliteStore(SqlStore[FileLock]):
         # Most commits are one row, alone: one statement checks its place and writes it.
         write = batch[0]
         if len(batch) == 1 and write.is_one_row() and write.hold.is_good():
-            appended = self._sqlite.run(lambda db: db.execute(_APPEND, write.rows[0]).rowcount)
+            values = *write.rows[0], write.rows[0][0]
+            appended = self._sqlite.run(lambda db: db.execute(_APPEND, values).rowcount)
             if appended:
                 return [None]
         return super()._write_batch(batch)
