@@ -66,13 +66,18 @@ class Hub:
         self._owns_store = self.store is not store
         self.poller = Poller(self.store if self.is_shared else None, scheduler)
 
+    @property
+    def blocks(self) -> bool:
+        """Whether a session's turn may wait, so that an event loop must leave it to a thread."""
+        return self.store.blocking
+
     def check_open(self) -> None:
         if self.closed:
             raise RuntimeClosed
 
     async def offload(self, io: Io, fn: Callable[..., T], *args: Any) -> T:
         self.check_open()
-        return await io.blocking(fn, *args) if self.store.blocking else fn(*args)
+        return await io.blocking(fn, *args) if self.blocks else fn(*args)
 
     def tell_watchers(self, live: LiveSession, event: events.Event, made: list[Any]) -> None:
         for watcher in self.watchers:

@@ -56,7 +56,7 @@ class LiveSession:
         self.id = ledger.id
         self.outfit = outfit
         self.scheduler = hub.scheduler
-        self.blocks = hub.store.blocking
+        self.blocks = hub.blocks
         self.variables = Variables()
         self.deps: Any = None
         self.has_deps = False

@@ -187,7 +187,7 @@ class LoopRuntime(AsyncRuntime[OutputT], ABC):
     async def __aexit__(self, *_: object) -> None:
         hub, loop = self._hub, self._loop
         try:
-            if hub.store.blocking:
+            if hub.blocks:
                 await loop.blocking(hub.stop)
             else:
                 hub.stop()

@@ -77,10 +77,13 @@ class _ClientHub(Hub):
     service: Service
     loop: asyncio.AbstractEventLoop
 
+    @property
+    def blocks(self) -> bool:
+        return True  # whatever the store, a sender keeps its turn until the loop has signalled
+
     def _make_live(self, ledger: Ledger) -> LiveSession:
         live = super()._make_live(ledger)
         live.holder = _Sender(live, self)
-        live.blocks = True  # whatever the store, sending waits for Temporal
         return live
 
     async def describe(

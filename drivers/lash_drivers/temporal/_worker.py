@@ -122,6 +122,8 @@ class Worker:
                 await sweep(self._runtime._hub, self._service)
             except LashError as error:
                 log.warning("could not sweep: %s", error)
+            except Exception:  # nobody awaits this task, so it would end unseen
+                log.exception("could not sweep")
             await asyncio.sleep(self._sweep_every)
 
 
