@@ -6,7 +6,7 @@ import pytest
 from attrs import evolve
 
 from lash_drivers.stores import MemoryStore, PostgresStore, SqliteStore
-from lash_drivers.testing.conformance.store import StoreConformance
+from lash_drivers.testing.conformance import StoreConformance
 from tests.support.postgres import query
 
 

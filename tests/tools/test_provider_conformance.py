@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lash_drivers.testing.conformance import provider as suite
+from lash_drivers.testing.conformance import ProviderConformance
 from lash_drivers.tools import CompositeProvider, ToolContract, ToolManifest, ToolProvider
 from lash_drivers.tools._catalog import Catalog
 from lash_drivers.tools.mcp import McpProvider
@@ -26,7 +26,7 @@ class Echo(ToolProvider):
         return arguments
 
 
-class TestComposite(suite.ProviderConformance):
+class TestComposite(ProviderConformance):
     def make_provider(self):
         def add(a: int, b: int):
             return a + b
@@ -37,7 +37,7 @@ class TestComposite(suite.ProviderConformance):
         return [("add", {"a": 1, "b": 2}), ("echo", {"a": 1})]
 
 
-class TestMcp(suite.ProviderConformance):
+class TestMcp(ProviderConformance):
     @pytest.fixture(scope="class")
     @classmethod
     def provider(cls):
@@ -91,7 +91,7 @@ class StaysClosed(Echo):
         assert not self.closed
 
 
-class Sampled(suite.ProviderConformance):
+class Sampled(ProviderConformance):
     def sample_calls(self):
         return [("echo", {})]
 

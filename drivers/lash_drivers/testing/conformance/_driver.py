@@ -32,8 +32,6 @@ from lash_py import (
 )
 from lash_py.testing import check_recording
 
-__all__ = ["DriverConformance"]
-
 _ID = "conformance"
 _CALLS = ScriptedTurn().tool_call("work").text("Done.")
 

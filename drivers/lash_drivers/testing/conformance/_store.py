@@ -26,8 +26,6 @@ from lash_py import (
 with needs_extra("testing"):
     import pytest
 
-__all__ = ["StoreConformance"]
-
 _ODD_TEXTS = ["", "\0", "a", "a\0", "a\0b", "A", "a ", "'; --?%s", "é", "\ud800", "\uffff", "😀"]
 
 

@@ -19,8 +19,6 @@ from lash_py import ToolResult
 with needs_extra("testing"):
     import pytest
 
-__all__ = ["ProviderConformance"]
-
 _UNKNOWN = "no_such_tool_5f3a9c"
 _THREADS = 4
 

@@ -37,8 +37,6 @@ from lash_py import (
     to_data,
 )
 
-__all__ = ["ModelConformance"]
-
 _PIECES = ("Grüße, ", "wide\u2028", "world 🌍\n", '"data: "')
 _TEXT = "".join(_PIECES)
 _TOOL = ToolSpec("add", "Add.", {"type": "object", "properties": {"a": {"type": "integer"}}})
