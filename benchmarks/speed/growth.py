@@ -60,7 +60,7 @@ def seconds_and_megabytes(fn: Callable[[], object]) -> str:
 def decode(size: int, piece: int) -> float:
     chunk = {"choices": [{"delta": {"content": "x" * size}, "finish_reason": "stop"}]}
     data = f"data: {json.dumps(chunk)}\n\n".encode()
-    decoder = openai_chat.Decoder(200, {"content-type": "text/event-stream"})
+    decoder = openai_chat.Decoder(headers={"content-type": "text/event-stream"})
     began = time.perf_counter()
     for start in range(0, len(data), piece):
         decoder.feed(data[start : start + piece])

@@ -133,7 +133,7 @@ class Agent(Generic[OutputT]):
         """The agent as the machine sees it. Instructions that are a function are left empty."""
         return self._outfit.spec({})
 
-    def spec_for(self, metadata: Mapping[str, Any], deps: Any = None) -> AgentSpec:
+    def spec_for(self, metadata: Mapping[str, Any], *, deps: Any = None) -> AgentSpec:
         """Give the spec of a session that has this metadata and these deps."""
         return self._outfit.spec(self._outfit.instruct(metadata, deps))
 

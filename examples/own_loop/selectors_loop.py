@@ -56,7 +56,7 @@ class Exchange:
         while (part := self.http.next_event()) is not h11.NEED_DATA:
             if isinstance(part, h11.Response):
                 headers = {name.decode(): value.decode("latin-1") for name, value in part.headers}
-                self.decoder = openai_chat.Decoder(part.status_code, headers)
+                self.decoder = openai_chat.Decoder(status=part.status_code, headers=headers)
             elif isinstance(part, h11.Data):
                 deltas = self.decoder.feed(bytes(part.data))
                 found += [events.ModelStreamed(self.id, delta) for delta in deltas]

@@ -32,9 +32,9 @@ class BaseDecoder(ABC):
 
     def __init__(
         self,
+        *,
         status: int = 200,
         headers: Mapping[str, str] | None = None,
-        *,
         provider: str = "",
         model: str = "",
         require_finish: bool = True,

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from lash_drivers import files
+from lash_drivers.files._save import save_bytes
 from lash_py import AgentSpec, AssistantMessage, FormatError, Machine, Recorder, events, replay
 from tests.support.transcripts import CHAT, GIST, gist, lines
 
@@ -169,5 +170,5 @@ def test_a_save_that_fails_leaves_the_old_file_and_nothing_else(save, tmp_path):
 
     path = save("old")
     with pytest.raises(OSError, match=r"in\.jsonl"):
-        files.save_bytes(chunks(), path)
+        save_bytes(chunks(), path)
     assert (path.read_text(), os.listdir(tmp_path)) == ("old", ["in.jsonl"])

@@ -71,7 +71,6 @@ def untyped(a, b):
         (lambda: Hooks(after_tool=lambda ctx, result: None), r"of \(ctx, call, result\)"),
         (lambda: ScriptedModel([ScriptedTurn()]), "one argument each"),
         (lambda: ScriptedModel("Hello."), "ScriptedTurn objects"),
-        (lambda: ScriptedTurn("Hello."), r"ScriptedTurn\(\).text"),
         (lambda: sync.Runtime(AGENT, workers="2"), "a whole number"),
         (lambda: random_walk(1, spec=AGENT), "such as agent.spec"),
         (lambda: random_walk(AGENT.spec), "spec=agent.spec"),
@@ -87,6 +86,11 @@ def untyped(a, b):
 def test_a_wrong_definition_is_refused_at_once(mistake, advice):
     with pytest.raises(LashError, match=advice):
         mistake()
+
+
+def test_a_scripted_turn_takes_no_text_as_an_argument():
+    with pytest.raises(TypeError, match="takes no arguments"):
+        ScriptedTurn("Hello.")
 
 
 def test_an_invariant_that_returns_false_fails_the_exploration():

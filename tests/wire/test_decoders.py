@@ -82,7 +82,7 @@ def test_a_200_that_is_no_reply_is_an_error(codec, body):
     ids=["line", "lines", "body", "error"],
 )
 def test_more_than_64_mib_is_refused_without_waiting_for_the_end(codec, status, start, piece):
-    decoder, chunk = codec.Decoder(status), piece * (MIB // len(piece))
+    decoder, chunk = codec.Decoder(status=status), piece * (MIB // len(piece))
     decoder.feed(start)
     for _ in range(63):
         decoder.feed(chunk)

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from lash_drivers.cli import _exits, _options, _stored
 from lash_drivers.cli._terminal import warn, write_json_text
-from lash_drivers.files import save_bytes
+from lash_drivers.files._save import save_bytes
 from lash_py.jsonio import dumps
 from lash_py.wire.transcripts import FORMATS, Conversation, ProblemKind, export
 

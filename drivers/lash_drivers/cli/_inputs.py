@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from lash_drivers import files
 from lash_drivers.cli._terminal import Piece, complain, console, say
+from lash_drivers.files._load import display_name
 from lash_py import FormatError, Recording
 from lash_py.wire.transcripts import Conversation
 
@@ -48,7 +49,7 @@ class Inputs:
 
     def __iter__(self) -> Iterator[tuple[str, Recording | Conversation]]:
         for path in self._paths:
-            name = files.display_name(path)
+            name = display_name(path)
             try:
                 for found in files.load(path, format=self._format, on_read=self._on_read):
                     yield name, found

@@ -12,6 +12,8 @@ from lash_drivers import StoredSession, files
 from lash_drivers.cli import _exits, _options, _stored
 from lash_drivers.cli._enact import enact, remarks
 from lash_drivers.cli._terminal import counted, say, warn, write_json_text
+from lash_drivers.files._load import display_name
+from lash_drivers.files._save import save_bytes
 from lash_drivers.view import render_page
 from lash_py import ConfigError, FormatError, Recording
 from lash_py.wire.transcripts import FORMATS, Conversation
@@ -60,7 +62,7 @@ def run(args: Namespace) -> int:
     if output == "-":
         write_json_text(page)  # what it escapes can only be in the page's JSON
     else:
-        files.save_bytes([page.encode()], output)
+        save_bytes([page.encode()], output)
         say("Wrote ", (output, "bold"), f": {counted(len(recording.entries), 'event')}.")
     return _exits.OK
 
@@ -77,7 +79,7 @@ def _default_output(source: str, *, is_session: bool) -> str:
 
 
 def _read(path: str, number: int | None, format: str | None) -> Recording:
-    name = files.display_name(path)
+    name = display_name(path)
     found = _choose(files.load(path, format=format), number, name)
     if isinstance(found, Recording):
         return found

@@ -4,26 +4,20 @@ A path of `-` is standard input. Whatever cannot be read raises `FormatError`, w
 line and the cause.
 """
 
-from lash_drivers.files._json import MAX_DEPTH, MAX_SIZE
 from lash_drivers.files._load import (
     TornRecordingWarning,
-    display_name,
     load,
     load_conversation,
     load_conversations,
     load_recording,
 )
-from lash_drivers.files._save import save_bytes, save_recording
+from lash_drivers.files._save import save_recording
 
 __all__ = [
-    "MAX_DEPTH",
-    "MAX_SIZE",
     "TornRecordingWarning",
-    "display_name",
     "load",
     "load_conversation",
     "load_conversations",
     "load_recording",
-    "save_bytes",
     "save_recording",
 ]

@@ -13,7 +13,10 @@ from lash_py import Recording
 
 
 def save_recording(recording: Recording, path: str | os.PathLike[str]) -> None:
-    """Write a recording as JSON Lines, in the manner of `save_bytes`."""
+    """Write a recording as JSON Lines, with gzip if the name ends in `.gz`.
+
+    A failure leaves the old file as it was. A new file is readable by its owner only.
+    """
     save_bytes(recording.dump(), path)
 
 

@@ -31,9 +31,7 @@ class Decoder(Protocol):
     def close(self) -> Outcome: ...
 
 
-Codec: TypeAlias = tuple[
-    Callable[[ModelRequest, Blobs], bytes], Callable[[int, Mapping[str, str]], Decoder]
-]
+Codec: TypeAlias = tuple[Callable[[ModelRequest, Blobs], bytes], Callable[..., Decoder]]
 
 _ABORTED = ModelError(ModelErrorKind.CONNECTION, "the call was aborted", retryable=False)
 _BROKEN = httpx2.RequestError, OSError  # some TLS errors reach us as they are
@@ -155,7 +153,7 @@ class Transport:
                 if response.http_version != "HTTP/2":  # there, other requests share the socket
                     line.socket = socket_of(response.extensions.get("network_stream"))
                     breaker.watch(line.socket)
-                decoder = self._decoder(response.status_code, response.headers)
+                decoder = self._decoder(status=response.status_code, headers=response.headers)
                 for chunk in response.iter_bytes():
                     if breaker.tripped:
                         break
@@ -178,7 +176,7 @@ class Transport:
         try:
             response = await client.send(self._request(body), stream=True, follow_redirects=False)
             try:
-                decoder = self._decoder(response.status_code, response.headers)
+                decoder = self._decoder(status=response.status_code, headers=response.headers)
                 await _read_async(response, decoder, emit)
             finally:
                 if not response.is_closed:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from lash_drivers.models import ModelContext
 from lash_drivers.tools._callables import is_async
@@ -42,7 +43,8 @@ class _Attempt:
     error: ModelError | None = None
 
 
-@frozen
+# With no `__init__`, the fields are no parameters, and their defaults make the empty turn.
+@dataclass(frozen=True, init=False)
 class ScriptedTurn:
     """The replies of one turn. Each method gives a new, longer turn.
 
@@ -55,13 +57,9 @@ class ScriptedTurn:
     _texts: tuple[str, ...] = ()
     _usage: Usage | None = None
 
-    def __attrs_post_init__(self) -> None:
-        if not isinstance(self._ended, tuple):
-            raise ConfigError('a ScriptedTurn takes no arguments: write ScriptedTurn().text("...")')
-
     def text(self, text: str) -> ScriptedTurn:
         """Add text to the current reply."""
-        return evolve(self, texts=(*self._texts, jsonio.clean_text(text)))
+        return self._with(_texts=(*self._texts, jsonio.clean_text(text)))
 
     def tool_call(self, name: str, arguments: Arguments = None) -> ScriptedTurn:
         """End the current reply with a call. Arguments that are text are sent as they are."""
@@ -82,10 +80,15 @@ class ScriptedTurn:
         self, input_tokens: int, output_tokens: int, *, cached_tokens: int = 0
     ) -> ScriptedTurn:
         """Set the turn's usage. Its last scripted reply reports it."""
-        return evolve(self, usage=Usage(input_tokens, output_tokens, cached_tokens=cached_tokens))
+        return self._with(_usage=Usage(input_tokens, output_tokens, cached_tokens=cached_tokens))
 
     def _end(self, attempt: _Attempt) -> ScriptedTurn:
-        return evolve(self, ended=(*self._ended, attempt), texts=())
+        return self._with(_ended=(*self._ended, attempt), _texts=())
+
+    def _with(self, **changes: Any) -> ScriptedTurn:
+        turn = ScriptedTurn()
+        vars(turn).update(vars(self), **changes)
+        return turn
 
     def _replies(self) -> list[list[tuple[tuple[Delta, ...], Outcome]]]:
         """List the replies, each as its attempts: any failures, and then what succeeds."""

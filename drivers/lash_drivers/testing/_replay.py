@@ -11,6 +11,7 @@ from typing import Any
 from lash_drivers import files
 from lash_drivers._agent import Agent
 from lash_drivers._core.hub import DepsFactory
+from lash_drivers.files._load import display_name
 from lash_drivers.testing._replay_diff import AgentReplay, Difference, Mask, ReplayDiffers
 from lash_drivers.testing._replay_recording import RecordingReplay
 from lash_drivers.testing._replay_stage import Options, Stage
@@ -59,7 +60,7 @@ def _load(path: str | os.PathLike[str]) -> Recording | Conversation:
     first, *others = islice(files.load(path), 2)
     if others:
         raise FormatError(
-            f"{files.display_name(path)}: it holds several conversations or recordings; "
+            f"{display_name(path)}: it holds several conversations or recordings; "
             "replay each one that lash_drivers.files.load yields"
         )
     return first
