@@ -8,7 +8,7 @@ from typing import Any
 from attrs import field, frozen
 
 from lash_py._entry import Entry, same_effect
-from lash_py._errors import ProtocolError
+from lash_py._errors import ConfigError, ProtocolError
 from lash_py._recording import Recording
 from lash_py.machine.machine import TRANSIENT, Machine, unwrap
 
@@ -63,6 +63,11 @@ class Replay:
 
 def replay(recording: Recording) -> Replay:
     """Feed a recording's events to a new machine, with no IO, and compare the effects."""
+    if not isinstance(recording, Recording):
+        raise ConfigError(
+            f"replay takes a Recording, not a {type(recording).__name__}: "
+            "read a file with lash_drivers.files.load_recording"
+        )
     machine = Machine.restore(recording.start)
     altered = set(recording.altered)
     changed = "this line has been changed since it was recorded"

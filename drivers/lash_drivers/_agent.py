@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import fnmatch
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import UnionType
@@ -21,6 +23,7 @@ from lash_drivers.tools._callables import is_async
 from lash_drivers.tools._catalog import Catalog
 from lash_drivers.tools._output import OutputType
 from lash_py import (
+    BUILTIN_TOOLS,
     AgentSpec,
     Compaction,
     ConfigError,
@@ -179,6 +182,24 @@ class Outfit:
         self.is_static = not self.has_providers and not any(self._instructed())
         self._last: tuple[tuple[Any, ...], AgentSpec] | None = None
         self._build("", (), ())
+        if not self.has_providers and (agent.policy.ask or agent.policy.deny):
+            self._warn_of_misspellings()
+
+    def _warn_of_misspellings(self) -> None:
+        """A misspelt name guards nothing. It is no error, since agents may share a policy."""
+        import difflib
+
+        known = [tool.name for each in self.team.values() for tool in each.catalog.manifests()]
+        known += BUILTIN_TOOLS
+        for name in (*self.agent.policy.ask, *self.agent.policy.deny):
+            if not fnmatch.filter(known, name) and (
+                close := difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+            ):
+                warnings.warn(
+                    f"the policy of {self.agent.name!r} names {name!r}, which is none of its "
+                    f"tools: did you mean {close[0]!r}?",
+                    stacklevel=7,
+                )
 
     def _instructed(self) -> Iterator[Agent[Any]]:
         return (each.agent for each in self.team.values() if callable(each.agent.instructions))

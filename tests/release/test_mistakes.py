@@ -10,6 +10,7 @@ from unittest import mock
 import anyio
 import pytest
 
+import lash_py
 from lash_drivers import (
     Agent,
     AsyncToolContext,
@@ -372,3 +373,16 @@ def test_a_command_says_what_to_do(words, advice, tmp_path, monkeypatch, capsys)
     assert main(words.split()) != 0
     assert advice in "".join(capsys.readouterr())
     assert not Path("typo.db").exists()
+
+
+def test_a_misspelt_name_in_a_policy_is_pointed_out():
+    def wire(cents: int) -> None: ...
+
+    with pytest.warns(UserWarning, match="did you mean 'wire'") as caught:
+        Agent(ScriptedModel(), tools=[wire], policy=lash_py.Policy(ask=["wires"]))
+    assert caught[0].filename == __file__
+
+
+def test_replaying_a_path_says_how_to_read_it():
+    with pytest.raises(lash_py.ConfigError, match="load_recording"):
+        lash_py.replay("session.jsonl")
