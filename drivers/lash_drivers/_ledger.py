@@ -64,8 +64,7 @@ class Ledger(StoredSession):
     def create(
         self, machine: Machine, metadata: Mapping[str, Any], blobs: Mapping[str, bytes], now: float
     ) -> Self:
-        if not isinstance(metadata, Mapping):
-            raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
+        check_metadata(metadata)
         plain, opened = jsonio.normalize(metadata), journal.Journal(machine)
         row = opened.first_row()
         first = Commit(
@@ -221,6 +220,15 @@ def open_ledger(
             if history is not None:
                 raise
     return Ledger(store, session_id).open()
+
+
+def check_metadata(metadata: object) -> None:
+    if not isinstance(metadata, Mapping | None):
+        raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
+
+
+def id_or_new(session_id: str | None) -> str:
+    return os.urandom(12).hex() if session_id is None else check_id(session_id)
 
 
 def check_id(session_id: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +12,7 @@ from attrs import asdict, frozen
 from lash_drivers._agent import Agent, outfit
 from lash_drivers._core.live import LiveSession
 from lash_drivers._core.waiting import Io
-from lash_drivers._ledger import Ledger, check_id, new_nonce
+from lash_drivers._ledger import Ledger, id_or_new, new_nonce
 from lash_drivers.models import Model
 from lash_drivers.stores import Store
 from lash_py import AgentSpec, Machine, Recording, events, fork, jsonio, rewind
@@ -44,7 +43,7 @@ def store_fork(
     now: float,
 ) -> Ledger:
     """Create the session that goes on from `source`, with another `spec` if there is one."""
-    session_id = os.urandom(12).hex() if session_id is None else check_id(session_id)
+    session_id = id_or_new(session_id)
     machine = fork(source, session_id=session_id, nonce=new_nonce())
     if spec is not None:
         machine.handle(events.Configured(spec), now)

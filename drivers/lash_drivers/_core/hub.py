@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from lash_drivers._core.live import LiveSession
 from lash_drivers._core.poller import Poller
 from lash_drivers._core.waiting import Io, Scheduler
 from lash_drivers._errors import RuntimeClosed
-from lash_drivers._ledger import Ledger, StoreLike, check_id, open_ledger
+from lash_drivers._ledger import Ledger, StoreLike, check_id, check_metadata, id_or_new, open_ledger
 from lash_drivers._log import log
 from lash_drivers.models import Model
 from lash_drivers.stores import open_store
@@ -99,8 +98,7 @@ class Hub:
         create: bool,
     ) -> LiveSession:
         self.check_open()
-        if metadata is not None and not isinstance(metadata, Mapping):
-            raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
+        check_metadata(metadata)
         if isinstance(history, str | Mapping) or not isinstance(history, Iterable | None):
             raise ConfigError(
                 f"history must be a list of messages, not {type(history).__name__}; "
@@ -109,7 +107,7 @@ class Hub:
         if not isinstance(blobs, Mapping | None):
             raise ConfigError("blobs must map each attachment's SHA-256 to its bytes")
         is_new = session_id is None
-        session_id = os.urandom(12).hex() if session_id is None else check_id(session_id)
+        session_id = id_or_new(session_id)
         found = None if is_new else await self.offload(io, self._find, session_id)
         if found is not None and history is not None:
             raise SessionExists(f"the session {session_id!r} exists, so it cannot take a history")

@@ -29,11 +29,10 @@ def _lineage(machine: Machine, run_id: str) -> tuple[str, ...]:
     while (run := machine.run(run_id)) is None:
         task = machine.task(run_id)
         if task is None:  # it has handed off, or is the successor in a delegation that has ended
-            said = next((each for each in machine.tasks if each.run_id == run_id), None)
-            if said is None:
-                root = machine.run()
-                return (root.bound_by[-1:] or (root.agent_id,)) if root else ()
-            task = said
+            task = next((each for each in machine.tasks if each.run_id == run_id), None)
+        if task is None:
+            root = machine.run()
+            return (root.bound_by[-1:] or (root.agent_id,)) if root else ()
         ended.append(task.agent_id or "")
         above = machine.task(task.owner)
         run_id = above.run_id or above.id if above else task.owner

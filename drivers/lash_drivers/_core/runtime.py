@@ -10,6 +10,7 @@ from lash_drivers._agent import OutputT
 from lash_drivers._core.hub import Hub
 from lash_drivers._core.misuse import must_await
 from lash_drivers._core.session import AsyncSession
+from lash_drivers._ledger import check_metadata
 from lash_drivers.stores import SessionInfo, Store
 from lash_py import ConfigError, Message, Question
 
@@ -64,7 +65,8 @@ class AsyncRuntime(Generic[OutputT]):
 
         `status` is `working`, `waiting` or `idle`, and `metadata` holds values that must match.
         """
-        _check_page(limit, metadata)
+        _check_limit(limit)
+        check_metadata(metadata)
         page = partial(
             self.store.sessions, metadata=metadata, status=status, after=after, limit=limit
         )
@@ -76,7 +78,7 @@ class AsyncRuntime(Generic[OutputT]):
         self, *, after: tuple[str, str] | None = None, limit: int = 100
     ) -> Sequence[tuple[str, Question]]:
         """List a page of open questions with their session ids, past (session id, question id)."""
-        _check_page(limit, None)
+        _check_limit(limit)
         page = partial(self.store.questions, after=after, limit=limit)
         found: Sequence[tuple[str, Question]] = await self._hub.offload(
             self._hub.scheduler.io, page
@@ -93,8 +95,6 @@ class AsyncRuntime(Generic[OutputT]):
         return await self._hub.resume_abandoned(self._hub.scheduler.io)
 
 
-def _check_page(limit: object, metadata: object) -> None:
+def _check_limit(limit: object) -> None:
     if not isinstance(limit, int):
         raise ConfigError(f"limit must be a whole number, not {limit!r}")
-    if not isinstance(metadata, Mapping | None):
-        raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
