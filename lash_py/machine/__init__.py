@@ -4,7 +4,8 @@ Theory of operation. An event is handled in three phases (see `machine.py`):
 
 1. It is checked. One that could never be right raises, and one that comes late is dropped.
 2. Its handler notes what happened, such as a result or an answer, and wakes the runs that care.
-3. Each woken run is advanced (see `turn.py`) until it has to wait. Only this phase starts work.
+3. Each woken run is advanced (see `turn.py`) until it has to wait. Only this phase starts a turn's
+   model calls and tool calls; what a running tool asks for, such as a task, starts in the second.
 
 No handler calls into another run. It wakes that run instead, so the depth of a task tree never
 becomes the depth of the stack, and the modules form layers with no cycle among them:

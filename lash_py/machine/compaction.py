@@ -11,6 +11,7 @@ from lash_py._history import History
 from lash_py._messages import (
     AssistantMessage,
     Attachment,
+    Finish,
     Message,
     Notice,
     NoticeKind,
@@ -28,10 +29,10 @@ from lash_py.machine import (
     callers,
     endings,
     goals,
-    handoff,
     offers,
     results,
     retries,
+    tasks,
     words,
 )
 from lash_py.machine.records import Holder, Run, Summary, Turn
@@ -181,7 +182,7 @@ def on_replied(s: State, run: Run, summary: Summary, message: AssistantMessage) 
     budget.count(s, run, Purpose.COMPACTION.value, message.usage)
     if message.usage is not None:
         summary.usage += message.usage
-    if not message.text.strip() or message.finish.value in ("refusal", "content_filter"):
+    if not message.text.strip() or message.finish in (Finish.REFUSAL, Finish.CONTENT_FILTER):
         _give_up(s, run, summary, ModelError(ModelErrorKind.SERVER, "the model wrote no summary"))
         return
     summary.text, summary.position = message.text, summary.upto
@@ -195,7 +196,7 @@ def on_replied(s: State, run: Run, summary: Summary, message: AssistantMessage) 
     run.summary, run.offer, run.tokens, run.measured = None, -1, 0, 0
     if not run.task_id:
         goals.restate(s)
-    handoff.restate_tasks(s, run)
+    tasks.restate(s, run)
     done = TurnResult(TurnStatus.COMPLETED, text=summary.text, usage=summary.usage)
     callers.release_aside(s, summary.keys, done)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from attrs import evolve, frozen
 
 from lash_py._errors import ContextError
-from lash_py._messages import Content, ErrorKind, NoticeKind, UserMessage
+from lash_py._messages import Content, ErrorKind, UserMessage
 from lash_py._session import Task, TurnStatus
 from lash_py.machine import beginnings, cancel, delegation, endings, goals, tasks, tree, words
-from lash_py.machine.records import Input, Run, Urgency
+from lash_py.machine.records import Input, Run
 from lash_py.machine.state import State
 
 
@@ -80,7 +80,7 @@ def carry_out(s: State, run: Run, plan: Plan, prompt: Content) -> None:
     begun = beginnings.begin_turn(s, heir, prompted=False)
     if not heir.task_id:
         goals.restate(s)
-    restate_tasks(s, heir)
+    tasks.restate(s, heir)
     if turn.last_reply is not None and begun.last_reply is not None:
         begun.last_reply = max(1, turn.last_reply - turn.replies)  # a wrap-up does not start again
 
@@ -102,12 +102,3 @@ def _adopt(s: State, run: Run, heir: Run, keep: list[Task], kept: set[str]) -> N
             open_question.run_id = heir.id
             if open_question.task_id not in kept:
                 del s.questions[question_id]
-
-
-def restate_tasks(s: State, run: Run) -> None:
-    """Tell a run of the running tasks that are no longer in its history."""
-    below = (s.tasks[task_id] for task_id in tree.descendants(s, run.node))
-    if running := [task for task in below if task.owner == run.node]:
-        listed = [{"task": tasks.label(task), "name": task.name} for task in running]
-        text = words.LIVE_TASKS.format(data=words.as_data("tasks", listed))
-        s.tell(run, text, NoticeKind.TASK, Urgency.QUIET)

@@ -200,6 +200,15 @@ def notify(s: State, owner: Run, task: Task) -> None:
     s.tell(owner, text, NoticeKind.TASK, Urgency.WAKE, task_id=task.id)
 
 
+def restate(s: State, run: Run) -> None:
+    """Tell a run of the running tasks that are no longer in its history."""
+    below = (s.tasks[task_id] for task_id in tree.descendants(s, run.node))
+    if running := [task for task in below if task.owner == run.node]:
+        listed = [{"task": label(task), "name": task.name} for task in running]
+        text = words.LIVE_TASKS.format(data=words.as_data("tasks", listed))
+        s.tell(run, text, NoticeKind.TASK, Urgency.QUIET)
+
+
 def mark_told(run: Run, task: Task) -> None:
     """The run has read a task's outcome for itself, so it needs no notice of it."""
     run.inbox = [item for item in run.inbox if item.task_id != task.id]
