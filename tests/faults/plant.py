@@ -44,7 +44,9 @@ def plant(copy, fault):
 
 
 def main(words):
-    faults = [fault for fault in FAULTS + DRIVER_FAULTS if all(word in fault.name for word in words)]
+    faults = [
+        fault for fault in FAULTS + DRIVER_FAULTS if all(word in fault.name for word in words)
+    ]
     if not faults:
         return f"no fault's name has the words {words}"
     started, caught = time.monotonic(), 0

@@ -1,0 +1,114 @@
+"""The public API, held as a listing so that a change to it shows in review.
+
+After a change that is meant, run this with `--rewrite`.
+"""
+
+import enum
+import importlib
+import inspect
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import attrs
+
+LISTING = Path(__file__).with_name("api.txt")
+INTERNAL = "lash_py.machine", "lash_drivers.cli"
+
+
+def public_modules(package):
+    module = importlib.import_module(package)
+    yield module
+    for found in pkgutil.iter_modules(getattr(module, "__path__", ())):
+        name = f"{package}.{found.name}"
+        if not found.name.startswith("_") and name not in INTERNAL:
+            yield from public_modules(name)
+
+
+def exports():
+    for package in "lash_py", "lash_drivers":
+        for module in public_modules(package):
+            for name in sorted(module.__all__):
+                yield module.__name__, name, getattr(module, name)
+
+
+def is_ours(value):
+    return getattr(value, "__module__", "").startswith("lash_")
+
+
+def members(cls):
+    """List a class's public methods and properties, with those that it inherits from our own."""
+    found = {}
+    for base in filter(is_ours, reversed(cls.__mro__)):
+        for name, value in vars(base).items():
+            value = getattr(value, "__func__", value)
+            if not name.startswith("_") and (
+                inspect.isfunction(value) or isinstance(value, property)
+            ):
+                found[name] = value
+    return {name: found[name] for name in sorted(found) if not name.startswith("test_")}
+
+
+def signature(fn):
+    """Write a signature with no annotations, whose text differs between versions of Python."""
+    parameters = []
+    for each in inspect.signature(fn).parameters.values():
+        plain = each.default is each.empty or isinstance(each.default, str | int | float | None)
+        default = each.default.value if isinstance(each.default, enum.Enum) else each.default
+        if each.name not in ("self", "cls"):
+            parameters.append(
+                each.replace(annotation=each.empty, default=default if plain else ...)
+            )
+    return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
+
+
+def describe(name, value):
+    if inspect.isfunction(value):
+        return [f"{'async ' * inspect.iscoroutinefunction(value)}def {name}{signature(value)}"]
+    if not (inspect.isclass(value) and is_ours(value)):
+        return [name]
+    if issubclass(value, enum.Enum):
+        return [f"enum {name}: {', '.join(each.value for each in value)}"]
+    if issubclass(value, Exception):
+        return [f"exception {name}({', '.join(base.__name__ for base in value.__bases__)})"]
+    made_by_us = attrs.has(value) or is_ours(value.__init__)
+    lines = [f"class {name}{signature(value.__init__) if made_by_us else ''}"]
+    for member, each in members(value).items():
+        lines += [f"    {line}" for line in describe(member, each)]
+    return lines
+
+
+def test_the_public_api_is_as_listed(request):
+    lines, seen, last = [], {}, None
+    for module, name, value in exports():
+        lines += ["", f"[{module}]"] * (module != last)
+        last = module
+        first = seen.setdefault(id(value), f"{module}.{name}")
+        again = first != f"{module}.{name}" and (
+            inspect.isclass(value) or inspect.isfunction(value)
+        )
+        lines += [f"{name} = {first}"] if again else describe(name, value)
+    text = "\n".join(lines[1:]) + "\n"
+    if request.config.getoption("--rewrite"):
+        LISTING.write_text(text, encoding="utf-8")
+    assert text == LISTING.read_text(encoding="utf-8")
+
+
+def test_every_public_name_has_a_docstring():
+    bare = []
+    for module, name, value in exports():
+        if inspect.isfunction(value) or (inspect.isclass(value) and is_ours(value)):
+            bare += [f"{module}.{name}"] * (not value.__doc__)
+        if inspect.isclass(value) and is_ours(value):
+            undocumented = [
+                each for each in members(value) if not inspect.getdoc(getattr(value, each))
+            ]
+            bare += [f"{module}.{name}.{each}" for each in undocumented]
+    assert bare == []
+
+
+def test_the_first_example_imports_nothing_heavy():
+    heavy = ["anyio", "asyncio", "cattrs", "httpx2", "jsonschema_rs", "mcp", "rich", "trio"]
+    code = f"import sys, lash_drivers.sync; print(*(m for m in {heavy} if m in sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
