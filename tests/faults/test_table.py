@@ -4,8 +4,8 @@ import ast
 
 import pytest
 
-from tests.faults.plant import ROOT
 from tests.faults.driver_table import DRIVER_FAULTS
+from tests.faults.plant import ROOT
 from tests.faults.table import FAULTS
 
 
