@@ -68,7 +68,7 @@ class DeltaKind(StrEnum):
 
 
 def _delta_kind(value: str) -> DeltaKind:
-    return member(DeltaKind, value)
+    return value if type(value) is DeltaKind else member(DeltaKind, value)
 
 
 @tagged("delta")

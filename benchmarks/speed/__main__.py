@@ -76,7 +76,7 @@ def figure(name: str, row: Row, mode: str, small: bool) -> float:
         for key, value in row.work.items()
     }
     settings = json.dumps(work and {**work, "mode": mode})
-    return _measure(name, settings, 0 if small else 2)[row.figure]
+    return _measure(name, settings, 0 if small else 1.5)[row.figure]
 
 
 def peer_figure(name: str, row: Row) -> float | None:

@@ -111,8 +111,8 @@ def draw(path: str, peers: Iterable[str], measure: Callable[[str, str, float], f
 
     axes = Figure(figsize=(7, 4), layout="tight").subplots()
     for name in (*peers, "lash"):
-        lengths = [10, 30, 100, 300, *([1000, 3000, 10_000] if name == "lash" else [])]
-        costs = [measure(name, json.dumps({"rounds": n, "mode": "sync"}), 2) for n in lengths]
+        lengths = [10, 30, 100, *{"lash": [1000, 10_000], "agno": [1000]}.get(name, [200])]
+        costs = [measure(name, json.dumps({"rounds": n, "mode": "sync"}), 0.5) for n in lengths]
         label = "lash-py" if name == "lash" else name.replace("_", "-")
         axes.loglog(lengths, costs, marker="o", label=label, linewidth=3 if name == "lash" else 1.5)
     axes.set(xlabel="Round trips in the turn", ylabel="Mean µs per round trip", ylim=(10, None))

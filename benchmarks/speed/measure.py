@@ -12,15 +12,15 @@ import tempfile
 import time
 import tracemalloc
 from pathlib import Path
-from statistics import median
 
 from benchmarks.speed.work import Work
 
-MOST_RUNS = 25
+MOST_RUNS = 40
+FEW_SESSIONS = 50
 
 
 def measure(name: str, work: Work, seconds: float) -> dict[str, float]:
-    """Give the median µs per unit, of wall time and of CPU, after one run to warm up."""
+    """Give the best µs per unit, of wall time and of CPU: a busy host only ever adds to them."""
     with contextlib.ExitStack() as stack:
         if work.sqlite:  # beside the checkout, since a temporary folder may be in memory
             folder = tempfile.TemporaryDirectory(
@@ -32,8 +32,16 @@ def measure(name: str, work: Work, seconds: float) -> dict[str, float]:
             server = subprocess.Popen([sys.executable, *command], stdin=-1, stdout=-1, text=True)
             work.url = stack.enter_context(server).stdout.readline().strip()
         run = importlib.import_module(f"benchmarks.speed.contestants.{name}").setup(work)
+        sessions, work.sessions = work.sessions, min(work.sessions, FEW_SESSIONS)
         work.check(run())
-        walls, cpus = [], []
+        figures = {}
+        if sessions > 1:  # tracing allocations is slow, so it is done with the few
+            gc.collect()
+            tracemalloc.start()
+            work.check(run())
+            figures["kib"] = tracemalloc.get_traced_memory()[1] / work.sessions / 1024
+            tracemalloc.stop()
+        work.sessions, walls, cpus = sessions, [], []
         while not walls or (sum(walls) < seconds and len(walls) < MOST_RUNS):
             gc.collect()
             wall, cpu = time.perf_counter(), time.process_time()
@@ -41,12 +49,7 @@ def measure(name: str, work: Work, seconds: float) -> dict[str, float]:
             walls.append(time.perf_counter() - wall)
             cpus.append(time.process_time() - cpu)
             work.check(answers)
-        figures = {"wall": median(walls) / work.units * 1e6, "cpu": median(cpus) / work.units * 1e6}
-        if work.sessions > 1:
-            gc.collect()
-            tracemalloc.start()
-            work.check(run())
-            figures["kib"] = tracemalloc.get_traced_memory()[1] / work.sessions / 1024
+        figures |= {"wall": min(walls) / work.units * 1e6, "cpu": min(cpus) / work.units * 1e6}
         return figures
 
 
@@ -54,7 +57,7 @@ def measure_import(name: str, runs: int) -> dict[str, float]:
     statement = importlib.import_module(f"benchmarks.speed.contestants.{name}").IMPORT
     code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
     times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(runs)]
-    return {"wall": median(times) * 1e6}
+    return {"wall": min(times) * 1e6}
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import json
 import sys
 
 from benchmarks.speed.work import WORD, Work
+from tests.support import model_server
 from tests.support.model_server import ModelServer, Reply, Request
 
 
@@ -20,6 +21,8 @@ def main(rounds: int, deltas: int) -> None:
         assert len(results) == (calls[0][1] if calls else rounds), "the history is not whole"
         return Reply([WORD] * deltas, [("add", {"a": n, "b": 1}) for _, n in calls])
 
+    # A reply goes out in one write, so that what is measured is the client and not the scheduler.
+    model_server._Handler.wbufsize = 1 << 16
     with ModelServer(respond=respond) as server:
         print(server.url, flush=True)
         sys.stdin.read()

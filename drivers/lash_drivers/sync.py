@@ -55,7 +55,7 @@ class Stream(BlockingOnly, Generic[OutputT]):
         return self
 
     def __next__(self) -> Step:
-        if step := drive(self._inner._next()):
+        if step := self._inner._ready() or drive(self._inner._next()):
             return step
         raise StopIteration
 

@@ -50,6 +50,13 @@ class Listener:
         if arrival is not None:
             arrival.set()
 
+    def ready(self) -> Step | None:
+        """Give a step that has come, with no wait. A listener with a limit must use `next`."""
+        try:
+            return self._steps.popleft()
+        except IndexError:
+            return None
+
     async def next(self, io: Io) -> Step | None:
         while True:
             with self._lock:

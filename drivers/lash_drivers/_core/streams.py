@@ -114,9 +114,12 @@ class AsyncStream(AsyncOnly, Generic[OutputT]):
         return self
 
     async def __anext__(self) -> Step:
-        if step := await self._next():
+        if step := self._ready() or await self._next():
             return step
         raise StopAsyncIteration
+
+    def _ready(self) -> Step | None:
+        return self._listener.ready() if self._listener else None
 
     async def _next(self) -> Step | None:
         if self._listener is None:
