@@ -44,7 +44,7 @@ WAYS = {
     "blank lines": lambda text: ("\n \n" + text.replace("\n", "\n\t\n")).encode(),
     "no last newline": lambda text: text.rstrip().encode(),
     "ctrl-z": lambda text: text.encode() + b"\x1a",
-    "gzip of utf-16": lambda text: gzip.compress(text.encode("utf-16")),
+    "gzip of utf-16": lambda text: gzip.compress(text.encode("utf-16"), mtime=0),
 }
 
 
@@ -118,7 +118,7 @@ def test_a_line_torn_anywhere_before_the_last_is_an_error(save, recording):
         (PRETTY.replace('"system",', '"system"'), "line 5: not valid JSON: expecting ','"),
         (PRETTY.replace('"Be brief."', "NaN"), "line 5: not valid JSON: NaN is not"),
         (PRETTY.replace("☀", "").encode("latin-1"), "line 9: byte 0xfc at column 31 is not UTF-8"),
-        (gzip.compress(PRETTY.encode())[:-20], "the gzip data ends too soon"),
+        (gzip.compress(PRETTY.encode(), mtime=0)[:-20], "the gzip data ends too soon"),
         (b"\x1f\x8bnot really gzip data", "the gzip data is damaged"),
         (b"SQLite format 3\0", "this is a SQLite file"),
         ("[" * 1_000_000, "line 1: JSON may nest at most 200 deep"),
