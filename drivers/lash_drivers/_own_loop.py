@@ -18,6 +18,7 @@ from lash_drivers._core.listeners import Listener
 from lash_drivers._core.threads import ThreadScheduler
 from lash_drivers._core.waiting import Scheduler, Signal, drive
 from lash_drivers._stored_machine import StoredMachine
+from lash_drivers.tools._callables import is_async
 from lash_py import (
     Attachment,
     ConfigError,
@@ -26,6 +27,7 @@ from lash_py import (
     ProtocolError,
     Step,
     Task,
+    TaskStatus,
     effects,
     events,
 )
@@ -90,7 +92,7 @@ class Performer:
 
     def notice(self, effect: effects.Effect) -> None:
         """Pass on what concerns running work: a `Respond`, an `Abort`, a `CancelTask`, a step."""
-        self._shared.notice(effect)
+        self._shared.notice(effect, self._threads.io)
 
     def close(self) -> None:
         """Stop the running work, and close the tool providers that it has used."""
@@ -169,13 +171,15 @@ class _Shared:
         job = self.jobs[key] = Job(_OwnLink(self, scheduler), key, effect, work)
         return job
 
-    def notice(self, effect: effects.Effect) -> None:
+    def notice(self, effect: effects.Effect, io: Io) -> None:
         match effect:
             case effects.Abort(id=key) | effects.CancelTask(task_id=key):
                 if job := self.jobs.get(key):
                     job.stop.set()
                 if callback := self.cancel_callbacks.pop(str(key), None):
-                    callback()
+                    drive(io.call(callback, is_async(callback)))
+            case effects.UpdateTask(task=task) if task.status is not TaskStatus.RUNNING:
+                self.cancel_callbacks.pop(task.id, None)
             case effects.Respond() if effect.ticket in self.tickets:
                 response, work = self.tickets.pop(effect.ticket)
                 if work is not None and isinstance(effect.value, Task):

@@ -6,8 +6,7 @@ import anyio
 import pytest
 
 from lash_drivers import Agent, AsyncToolContext, Performer, ToolContext, tool
-from lash_drivers.testing import ScriptedModel, ScriptedTurn
-from lash_drivers.testing._mock import AsyncMockContext, MockContext
+from lash_drivers.testing import AsyncMockContext, MockContext, ScriptedModel, ScriptedTurn
 from lash_py import ConfigError, Machine, ToolCall, ToolResult, effects, events
 
 
@@ -61,6 +60,29 @@ def test_a_request_with_nowhere_to_go_fails_its_call():
 
     performer = Performer(Agent(ScriptedModel(), tools=[ask]))
     assert "`send`" in performer.perform(effects.CallTool(1, ToolCall("ask"))).message
+
+
+def test_an_outside_task_s_async_callback_hears_of_its_cancel():
+    heard = []
+
+    async def stop():
+        heard.append("stopped")
+
+    def book(ctx: ToolContext) -> str:
+        return ctx.register_task(on_cancel=stop).id
+
+    def send(event):
+        for effect in machine.handle(event, 0):
+            performer.notice(effect)
+            if isinstance(effect, effects.CallModel | effects.CallTool):
+                send(performer.perform(effect))
+
+    agent = Agent(ScriptedModel(ScriptedTurn().tool_call("book")), tools=[book])
+    machine = Machine(agent.spec, session_id="s")
+    with Performer(agent, machine, send=send) as performer:
+        send(events.Prompted("go"))
+        send(events.TaskCancelled("t1"))
+    assert heard == ["stopped"]
 
 
 def test_a_timer_is_the_loops_to_carry_out():
