@@ -16,7 +16,7 @@ from lash_drivers._core.job import Job, Perform
 from lash_drivers._core.link import Work
 from lash_drivers._core.listeners import Listener
 from lash_drivers._core.threads import ThreadScheduler
-from lash_drivers._core.waiting import Scheduler, Signal, drive
+from lash_drivers._core.waiting import Io, Scheduler, Signal, drive
 from lash_drivers._stored_machine import StoredMachine
 from lash_drivers.tools._callables import is_async
 from lash_py import (
