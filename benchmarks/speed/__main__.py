@@ -25,6 +25,7 @@ PEERS = {
     "langgraph": "langgraph",
 }
 QUIET = {"AGNO_TELEMETRY": "false", "LANGSMITH_TRACING": "false", "PYDANTIC_AI_NO_BANNER": "1"}
+CACHED = {"PYTHONDONTWRITEBYTECODE": ""}  # or an import would be timed with its compilation
 SMALL = {"rounds": 3, "width": 40, "sessions": 10, "deltas": 5}
 
 
@@ -67,7 +68,9 @@ ROWS = [
 @cache
 def _measure(name: str, settings: str, seconds: float) -> dict[str, float]:
     command = [sys.executable, "-m", "benchmarks.speed.measure", name, settings, str(seconds)]
-    return json.loads(subprocess.check_output(command, env=os.environ | QUIET).splitlines()[-1])
+    return json.loads(
+        subprocess.check_output(command, env=os.environ | QUIET | CACHED).splitlines()[-1]
+    )
 
 
 def figure(name: str, row: Row, mode: str, small: bool) -> float:

@@ -1,18 +1,23 @@
 """What it takes to test an agent with no network. None of it needs pytest."""
 
-from lash_drivers.testing._drivers import DRIVERS, Driver
-from lash_drivers.testing._mock import AsyncMockContext, MockContext
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from lash_drivers.testing._models import FunctionModel, ScriptedModel, ScriptedTurn, ScriptExhausted
-from lash_drivers.testing._replay import replay_agent
-from lash_drivers.testing._replay_diff import AgentReplay, Difference, ReplayDiffers
-from lash_drivers.testing._replay_session import RecordingMissing, recorded_session
-from lash_drivers.testing._simulation.api import (
-    Simulation,
-    SimulationFailed,
-    simulate,
-    simulate_crashes,
-)
-from lash_drivers.testing._simulation.faults import EVERY_FAULT, Fault, FaultKind, Faults
+
+if TYPE_CHECKING:
+    from lash_drivers.testing._drivers import DRIVERS, Driver
+    from lash_drivers.testing._mock import AsyncMockContext, MockContext
+    from lash_drivers.testing._replay import replay_agent
+    from lash_drivers.testing._replay_diff import AgentReplay, Difference, ReplayDiffers
+    from lash_drivers.testing._replay_session import RecordingMissing, recorded_session
+    from lash_drivers.testing._simulation.api import (
+        Simulation,
+        SimulationFailed,
+        simulate,
+        simulate_crashes,
+    )
+    from lash_drivers.testing._simulation.faults import EVERY_FAULT, Fault, FaultKind, Faults
 
 __all__ = [
     "DRIVERS",
@@ -38,3 +43,22 @@ __all__ = [
     "simulate",
     "simulate_crashes",
 ]
+
+# Most users want only a scripted model, so the rest is imported on first use.
+_HOMES = {
+    "_drivers": ["DRIVERS", "Driver"],
+    "_mock": ["AsyncMockContext", "MockContext"],
+    "_replay": ["replay_agent"],
+    "_replay_diff": ["AgentReplay", "Difference", "ReplayDiffers"],
+    "_replay_session": ["RecordingMissing", "recorded_session"],
+    "_simulation.api": ["Simulation", "SimulationFailed", "simulate", "simulate_crashes"],
+    "_simulation.faults": ["EVERY_FAULT", "Fault", "FaultKind", "Faults"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
