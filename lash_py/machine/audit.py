@@ -153,7 +153,7 @@ def _audit_tasks(s: State, claims: _Claims) -> None:
                 path.add(task_id)
                 task_id = getattr(above, link)
             rooted |= path
-    tree.reindex(s)
+    tree.reindex(s)  # the restored machine's own index, which is safe to build only now
     _need(len(tree.descendants(s, s.root_id)) == len(s.tasks), "a task is not under the root")
 
 

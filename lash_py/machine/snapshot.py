@@ -11,7 +11,6 @@ from lash_py._errors import FormatError
 from lash_py._formats import check_format, damaged, stamp
 from lash_py._plain import from_data, read, to_data, writer
 from lash_py.jsonio import dumps, loads
-from lash_py.machine import tree
 from lash_py.machine.audit import audit
 from lash_py.machine.records import Holder, Work
 from lash_py.machine.state import State
@@ -41,7 +40,6 @@ def read_live(data: Any, archive: Archive) -> State:
         ):
             s.pending[int(key)] = Work(read_effect(effect, archive), Holder(holder), owner, slot)
         audit(s)
-        tree.reindex(s)
     return s
 
 

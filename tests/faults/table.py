@@ -129,7 +129,7 @@ FAULTS = [
         "        s.relied_on.append(ModelStreamed(turn.effect, Delta(text), so_far=True))\n",
         "",
     ),
-    machine("a restored machine has no task tree", "snapshot", "        tree.reindex(s)\n", ""),
+    machine("a restored machine has no task tree", "audit", "    tree.reindex(s)", ""),
     machine(
         "an unrepeatable call runs again after a crash",
         "recovery",
