@@ -34,7 +34,10 @@ class PlainIo:
         try:
             if timeout is not None:
                 return gate.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
-            while not gate.acquire(timeout=0.5):  # on Windows, only a timed wait sees Ctrl-C
+            # On Windows only a timed wait sees Ctrl-C. Workers must not poll: a thousand of them
+            # waking together would leave no time for any work.
+            is_main = threading.current_thread() is threading.main_thread()
+            while not gate.acquire(timeout=0.5 if is_main else -1):
                 pass
             return True
         finally:
