@@ -59,10 +59,10 @@ async def fork_live(
     model: str | Model | None,
 ) -> LiveSession:
     registry.services.check_open()
-    kept = live.keep_agent()  # noqa: F841 (until the fork has retained what it shares)
-    if agent is None and model is not None and not live.has_own_agent:
-        await live.prepare(io, afresh=False)
-    own = live.compiled if live.has_own_agent or model is not None else registry.compiled
+    kept = live.setup.keep_agent()  # noqa: F841 (until the fork has retained what it shares)
+    if agent is None and model is not None and not live.setup.has_own_agent:
+        await live.setup.prepare(io, afresh=False)
+    own = live.compiled if live.setup.has_own_agent or model is not None else registry.compiled
     member = own if agent is None else compile_agent(agent)
     if model is not None:
         member = compile_agent(member.agent.replace(model=model))

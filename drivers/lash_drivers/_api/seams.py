@@ -50,8 +50,8 @@ async def run_to_rest(runtime: AsyncRuntime[Any], session_id: str) -> float | No
 
     runtime._registry.follow_wall_clock()
     live = await runtime._registry.session(runtime._io, session_id)
-    kept = live.keep_agent()  # noqa: F841
-    await live.prepare(runtime._io, afresh=True)
+    kept = live.setup.keep_agent()  # noqa: F841
+    await live.setup.prepare(runtime._io, afresh=True)
     if live.look(is_due):
         with suppress(SessionBusy):
             await through(live, runtime._io, live.ring)

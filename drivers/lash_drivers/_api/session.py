@@ -59,7 +59,7 @@ class AsyncSession(SessionCommands[OutputT]):
         self._registry = registry
         self._services = registry.services
         self._live = live
-        self._tenancy = live.keep_agent()
+        self._tenancy = live.setup.keep_agent()
         self._io = registry.services.scheduler.io
 
     def _look(self, fn: Callable[[Machine], T]) -> T:
@@ -149,7 +149,7 @@ class AsyncSession(SessionCommands[OutputT]):
     async def _ready(self, *, afresh: bool) -> None:
         self._services.check_open()
         check_loop(self._io)
-        await self._live.prepare(self._io, afresh=afresh)
+        await self._live.setup.prepare(self._io, afresh=afresh)
 
     async def _before(self, event: events.Event) -> None:
         await self._ready(afresh=isinstance(event, events.Prompted))
@@ -165,7 +165,9 @@ class AsyncSession(SessionCommands[OutputT]):
     async def _submit(self, event: events.Event) -> None:
         if isinstance(event, events.RewindRequested):
             event = await self._store(self._live.backdate, event)
-        if self._live.awaits_agent and event == events.TurnCancelled():  # the function may hang
+        if (
+            self._live.setup.awaits_agent and event == events.TurnCancelled()
+        ):  # the function may hang
             self._services.check_open()
             check_loop(self._io)
             await self._stop_anyway(event)

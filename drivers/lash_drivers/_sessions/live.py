@@ -40,7 +40,6 @@ from contextvars import Context
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from lash_drivers._agent import pins
 from lash_drivers._agent.compiled import CompiledAgent
 from lash_drivers._base.errors import RuntimeClosed
 from lash_drivers._base.log import log
@@ -48,6 +47,7 @@ from lash_drivers._base.waiting import GRACE, Io, Signal
 from lash_drivers._sessions.audience import Audience, Caller, Condition
 from lash_drivers._sessions.commits import Committer
 from lash_drivers._sessions.services import Description, Services
+from lash_drivers._sessions.setup import Setup
 from lash_drivers._sessions.variables import Variables
 from lash_drivers._sessions.view import Visible
 from lash_drivers._sessions.writer import Writer
@@ -66,7 +66,6 @@ from lash_py import (
     LashError,
     Machine,
     ProtocolError,
-    SessionBusy,
     SessionNotFound,
     Step,
     StoreError,
@@ -103,18 +102,16 @@ class LiveSession:
         self.ledger = ledger
         self.id = ledger.id
         self.compiled = compiled
-        self.house = compiled  # the runtime's own agent
         self.blocks = services.blocks
         self.deps: Any = None
-        self._instructions: Mapping[str, str] = {}
         self._services = services
         self._keeper = keeper
+        self.setup = self._new_setup()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self.is_backlog = False
         self.prefetched = Prefetched()
-        self._has_deps = False
         self._variables = Variables()
         self._table = JobTable(self)
         audience = self._audience = self._new_audience()
@@ -122,10 +119,12 @@ class LiveSession:
         self._commits = Committer(self.ledger, self._table, audience, now, self._carry_out)
         self._writer = Writer(self.ledger, self._table, audience, self._services, self._commits)
         self._writer.may_recover = self._may_recover
-        self._writer.fits = lambda pin: pins.fits(pin, self.compiled, self.house)
-        self._retired: tuple[CompiledAgent, ...] = ()  # replaced, but their jobs may still run
+        self.setup.start_afresh(self._writer)
         self._order = threading.RLock()
         self._depth = 0
+
+    def _new_setup(self) -> Setup:
+        return Setup(self, self._services)
 
     def _new_audience(self) -> Audience:
         return Audience(self.ledger, self._track)
@@ -206,66 +205,17 @@ class LiveSession:
     def caller_context(self, key: str | None) -> Context | None:
         return self._variables.queued.get(key or "", self._variables.current)
 
-    # Getting ready to run
-
-    @property
-    def has_own_agent(self) -> bool:
-        """Whether its agent is settled. If not, a function chooses it, and a fork's too."""
-        return True
-
-    @property
-    def awaits_agent(self) -> bool:
-        """Whether a function that chooses its agent has yet to answer."""
-        return False
-
-    def keep_agent(self) -> object:
-        """Give what keeps its agent open for as long as it is referred to: see `tenants.py`."""
-
-    async def prepare(self, io: Io, *, afresh: bool) -> None:
-        """Build the session's deps and spec. For a new prompt, the spec is built `afresh`."""
-        services = self._services
-        services.check_open()
-        if not self._has_deps:
-            deps = await services.make_deps(io, self.id, self.metadata)
-            if not self._has_deps:
-                self.deps, self._has_deps, self._writer.spec = deps, True, None
-        if self._writer.spec is None or (afresh and not self.compiled.is_static):
-            agent = self.compiled
-            described = await services.describe(io, agent, self.metadata, self.deps)
-            if agent is self.compiled:
-                self._describe_as(described)
-
-    def prepare_with(self, deps: Any, described: Description) -> None:
-        """Take the deps and the spec with which the session was made, unless it has its own."""
-        if not self._has_deps:
-            self.deps, self._has_deps = deps, True
-            self._describe_as(described)
-
-    def _describe_as(self, described: Description) -> None:
-        self._instructions, self._writer.spec = described.instructions, described.spec
+    # Another agent
 
     def configure(self, agent: CompiledAgent, described: Description, pin: str) -> None:
-        def configure() -> None:
-            writer = self._writer
-            before = self.compiled, self._instructions, writer.spec
-            self.compiled = agent
-            self._describe_as(described)
-            try:
-                if not writer.configure(pin):
-                    raise SessionBusy(f"another process is running {self.id!r} with its own agent")
-            except StoreError:
-                self.compiled, self._instructions, writer.spec = before
-                raise
-
-        self._change(configure)
+        self._change(self.setup.configure, agent, described, pin)
 
     def retire(self, agent: CompiledAgent) -> None:
         """Release an agent that the session no longer has, once none of its jobs is left."""
         with self._order:
-            if self._table.jobs:
-                self._retired += (agent,)
-            else:
-                self._services.resources.release(agent)
+            self.setup.retired += (agent,)
+            if not self._table.jobs:
+                self.setup.release_retired()
 
     # Events from the host
 
@@ -450,14 +400,13 @@ class LiveSession:
 
     def sync_tools(self) -> None:
         agent = self.compiled
-        if (spec := agent.spec(self._instructions)) is not self._writer.spec:
+        if (spec := self.setup.changed_spec(agent)) is not None:
             self._record_tools(agent, spec)
 
     def _record_tools(self, agent: CompiledAgent, spec: AgentSpec) -> None:
         def record() -> None:
-            if self.is_held and agent is self.compiled:
-                self._writer.spec = spec
-                self._writer.record_spec()
+            if self.is_held:
+                self.setup.record(agent, spec)
 
         with contextlib.suppress(StoreError):  # the next prompt records them
             self._change(record)
@@ -616,10 +565,8 @@ class LiveSession:
 
     def _come_to_rest(self) -> None:
         self.prefetched.clear()
-        if self._retired:
-            retired, self._retired = self._retired, ()
-            for agent in retired:
-                self._services.resources.release(agent)
+        if self.setup.retired:
+            self.setup.release_retired()
             self._sweep_soon()
         if self.is_held:
             self._depth += 1

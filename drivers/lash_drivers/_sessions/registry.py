@@ -197,14 +197,14 @@ class Registry(ForkAware):
             io, lambda: make(self.store, session_id, spec, now=services.scheduler.now())
         )
         live = self._cache.adopt(ledger)
-        kept = live.keep_agent()  # noqa: F841 (until the caller has its handle)
+        kept = live.setup.keep_agent()  # noqa: F841 (until the caller has its handle)
         # Another process may have made it first, with other metadata.
         if jsonio.dumps(live.metadata) != jsonio.dumps(jsonio.normalize(metadata)):
             return live
         if chosen and isinstance(live, TenantSession):
-            live.move_in(chosen)
+            live.setup.move_in(chosen)
         if live.compiled is agent:
-            live.prepare_with(deps, described)
+            live.setup.prepare_with(deps, described)
         if self._tenants and self._tenants.release_ended() and isinstance(live, TenantSession):
             await through(live, io, live.tidy)
         return live
@@ -236,7 +236,7 @@ class Registry(ForkAware):
         if self._tenants is not None and agent is self.compiled:
             return TenantSession(ledger, self._tenants, self.services, self)
         live = LiveSession(ledger, agent, self.services, self)
-        live.house = self.compiled
+        live.setup.house = self.compiled
         return live
 
     # Sessions with agents of their own
@@ -282,7 +282,7 @@ class Registry(ForkAware):
             if before := self._assign(live.ledger, compiled):
                 live.retire(before)
 
-        await live.prepare(io, afresh=False)
+        await live.setup.prepare(io, afresh=False)
         self.check_may_run(compiled := compile_agent(agent))
         self._resources.retain(compiled)  # so that its providers are closed if this fails
         try:
@@ -387,8 +387,8 @@ class Registry(ForkAware):
         self, io: Io, session_id: str, do: Callable[[LiveSession], bool]
     ) -> bool:
         live = await self.session(io, session_id)
-        kept = live.keep_agent()  # noqa: F841 (until the work has begun)
-        await live.prepare(io, afresh=False)
+        kept = live.setup.keep_agent()  # noqa: F841 (until the work has begun)
+        await live.setup.prepare(io, afresh=False)
         return await through(live, io, do, live)
 
     async def _take_up(self, io: Io, session_id: str) -> bool:

@@ -15,7 +15,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lash_drivers._agent.choice import UNCHOSEN, AgentFunction, choose
@@ -24,6 +24,8 @@ from lash_drivers._base.waiting import Io, Signal
 from lash_drivers._sessions.live import Keeper, LiveSession
 from lash_drivers._sessions.resources import Resources
 from lash_drivers._sessions.services import Description, Services
+from lash_drivers._sessions.setup import Setup
+from lash_drivers._sessions.writer import Writer
 from lash_drivers._stored.ledger import Ledger
 from lash_drivers._work.job import Job, Spawned, through
 from lash_py import SessionNotFound, TurnResult
@@ -84,24 +86,21 @@ class Tenants:
             self._ended.clear()
 
 
-class TenantSession(LiveSession):
-    """It holds no lease, and so runs nothing, until it has its own agent."""
+class TenantSetup(Setup):
+    """The session holds no lease, and so runs nothing, until it has its own agent."""
 
-    def __init__(
-        self, ledger: Ledger, tenants: Tenants, services: Services, keeper: Keeper
-    ) -> None:
+    _session: TenantSession
+
+    def __init__(self, session: TenantSession, tenants: Tenants, services: Services) -> None:
+        super().__init__(session, services)
+        self.tenancy = weakref.ref(tenants.vacant())
         self._tenants = tenants
-        self._tenancy = weakref.ref(tenants.vacant())
-        self._kept: Tenancy | None = None
         self._is_configured = False
         self._answered_refusal: TurnResult[Any] | None = None
-        self._has_outside_task = False  # whose handle may bring work at any time
-        super().__init__(ledger, UNCHOSEN, services, keeper)
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        self._writer.may_hold = False
-        self._writer.chooses = True
+    def start_afresh(self, writer: Writer) -> None:
+        super().start_afresh(writer)
+        writer.may_hold, writer.chooses = False, True
 
     @property
     def has_own_agent(self) -> bool:
@@ -113,8 +112,8 @@ class TenantSession(LiveSession):
 
     def keep_agent(self) -> Tenancy:
         with self._tenants.lock:
-            if (tenancy := self._tenancy()) is None:
-                self._tenancy = weakref.ref(tenancy := self._tenants.vacant())
+            if (tenancy := self.tenancy()) is None:
+                self.tenancy = weakref.ref(tenancy := self._tenants.vacant())
             return tenancy
 
     def move_in(self, chosen: Tenancy) -> None:
@@ -123,7 +122,7 @@ class TenantSession(LiveSession):
         with self._tenants.lock:
             if not (tenancy.agents or self._is_configured):
                 self._writer.may_hold, self._writer.spec = False, None
-                self.compiled = chosen.agents[0]
+                self._session.compiled = chosen.agents[0]
                 tenancy.agents, chosen.agents = chosen.agents, []
         self._tenants.touch(tenancy)
 
@@ -131,7 +130,7 @@ class TenantSession(LiveSession):
         self._services.check_open()
         tenancy = self.keep_agent()
         if not (tenancy.agents or self._is_configured):
-            self.move_in(await self._tenants.choose(io, self.id, self.metadata))
+            self.move_in(await self._tenants.choose(io, self._session.id, self._session.metadata))
             self._answered_refusal = self._refusal()
         elif not self._is_configured and self._has_new_refusal():
             await self._choose_again(io, tenancy)
@@ -141,30 +140,54 @@ class TenantSession(LiveSession):
 
     def _refusal(self) -> TurnResult[Any] | None:
         """Give the last result, if the model's server turned the key away."""
-        last = self.look(lambda machine: machine.result())
+        last = self._session.look(lambda machine: machine.result())
         return last if last and last.error and last.error.kind == "auth" else None
 
     def _has_new_refusal(self) -> bool:
         refusal = self._refusal()
-        return refusal is not None and refusal is not self._answered_refusal and not self.is_busy
+        is_new = refusal is not None and refusal is not self._answered_refusal
+        return is_new and not self._session.is_busy
 
     async def _choose_again(self, io: Io, tenancy: Tenancy) -> None:
         """The key may have been rotated since the function was asked."""
 
         def swap() -> None:
             if self._has_new_refusal() and not self._is_configured:
-                self._answered_refusal, self.compiled = self._refusal(), chosen.agents[0]
+                self._answered_refusal, self._session.compiled = self._refusal(), chosen.agents[0]
                 self._describe_as(described)
                 tenancy.agents, chosen.agents = chosen.agents, tenancy.agents
             chosen.end()
 
-        chosen = await self._tenants.choose(io, self.id, self.metadata)
-        described = await self._services.describe(io, chosen.agents[0], self.metadata, self.deps)
-        await through(self, io, self._change, swap)
+        session = self._session
+        chosen = await self._tenants.choose(io, session.id, session.metadata)
+        described = await self._services.describe(
+            io, chosen.agents[0], session.metadata, session.deps
+        )
+        await through(session, io, session.change, swap)
 
     def configure(self, agent: CompiledAgent, described: Description, pin: str) -> None:
         super().configure(agent, described, pin)
         self._is_configured = True
+
+
+class TenantSession(LiveSession):
+    """It holds its tenancy for as long as it has work."""
+
+    setup: TenantSetup
+
+    def __init__(
+        self, ledger: Ledger, tenants: Tenants, services: Services, keeper: Keeper
+    ) -> None:
+        self._tenants = tenants
+        self._kept: Tenancy | None = None
+        self._has_outside_task = False  # whose handle may bring work at any time
+        super().__init__(ledger, UNCHOSEN, services, keeper)
+
+    def _new_setup(self) -> TenantSetup:
+        return TenantSetup(self, self._tenants, self._services)
+
+    def change(self, fn: Callable[[], None]) -> None:
+        self._change(fn)
 
     def tidy(self) -> None:
         """Have what other sessions have left unused closed, with no caller waiting for that."""
@@ -179,7 +202,7 @@ class TenantSession(LiveSession):
     def _settle(self, chain: bool) -> Job | None:
         if self._depth:
             return None
-        self._kept = self._tenancy()  # before any job starts
+        self._kept = self.setup.tenancy()  # before any job starts
         if self._tenants.release_ended():
             self._sweep_soon()
         following = super()._settle(chain)
@@ -191,5 +214,5 @@ class TenantSession(LiveSession):
     def end(self, error: SessionNotFound) -> None:
         with self._order:
             super().end(error)
-            self.keep_agent().end()
+            self.setup.keep_agent().end()
             self._tenants.release_ended()

@@ -105,7 +105,7 @@ class HostedSession(LiveSession, ForkAware):
         self._holding_loop: set[Job] = set()  # jobs that are running on the loop's thread
         self._next_look = -math.inf
         self._alarm: float | None = None  # when to poll for what is due
-        self._setup: Job | None = None
+        self._setup_job: Job | None = None
         self._next_setup = -math.inf
         self._unready: dict[int, Keyed] = {}  # our letters that wait for a setup, by number
         self._writer.must_wait = lambda letter: letter.number in self._unready
@@ -113,7 +113,7 @@ class HostedSession(LiveSession, ForkAware):
         self._writer.may_hold = is_plain and self._services.deps is None
         self._writer.chooses = self._function is not None
         if self._services.deps is None:
-            self.deps, self._has_deps = self._given_deps, True
+            self.deps, self.setup.has_deps = self._given_deps, True
         if self._writer.may_hold:
             self._writer.spec = self.compiled.outline()
 
@@ -146,7 +146,7 @@ class HostedSession(LiveSession, ForkAware):
             return writer.answer(event)
         if isinstance(event, Keyed) and self._needs_setup(event):
             self._unready[self.ledger.post(event)] = event
-        elif isinstance(event, events.TurnCancelled) and event.key is None and self._has_deps:
+        elif isinstance(event, events.TurnCancelled) and event.key is None and self.setup.has_deps:
             self._cancel(event)
         else:
             writer.submit(event)
@@ -240,15 +240,16 @@ class HostedSession(LiveSession, ForkAware):
             if not stoppage.failed_at < self._scheduler.time < stoppage.next_try:
                 self._writer.try_again()
             return
-        self._writer.attend(take_over=self._setup is None)
+        self._writer.attend(take_over=self._setup_job is None)
         if self._unobserved and self._writer.may_hold:
             waiting, self._unobserved = self._unobserved, []
             self._table.note([each for each in waiting if isinstance(each, effects.Publish)])
             self._outbox.returns += [each for each in waiting if isinstance(each, effects.Return)]
-        if self._setup is None and self._scheduler.time >= self._next_setup and self._wants_setup():
+        may_start = self._setup_job is None and self._scheduler.time >= self._next_setup
+        if may_start and self._wants_setup():
             last = max(self._unready, default=0)
-            self._setup = Job(self, None, Chore("setup", "agent"), partial(self._set_up, last))
-            self.start(self._setup)
+            self._setup_job = Job(self, None, Chore("setup", "agent"), partial(self._set_up, last))
+            self.start(self._setup_job)
 
     @property
     def deadline(self) -> float | None:
@@ -296,7 +297,7 @@ class HostedSession(LiveSession, ForkAware):
                 chosen = await choose(self._function, io, self.id, self.metadata)
                 self._services.resources.retain(chosen)
                 self.compiled = chosen
-            await self.prepare(io, afresh=True)
+            await self.setup.prepare(io, afresh=True)
         except BaseException as error:
             if io.is_interrupt(error):
                 raise
@@ -305,13 +306,13 @@ class HostedSession(LiveSession, ForkAware):
             self._defer(self._change, self._after_setup, last)
 
     def _after_setup(self, last: int) -> None:
-        self._setup, self._writer.may_hold, self._next_look = None, True, -math.inf
+        self._setup_job, self._writer.may_hold, self._next_look = None, True, -math.inf
         self._unready = {number: x for number, x in self._unready.items() if number > last}
 
     def _after_failed_setup(self, last: int, error: BaseException) -> None:
         """Refuse our letters, as a runtime refuses their callers. Other work is kept for later."""
         log.error("the agent of session %r could not be set up", self.id, exc_info=error)
-        self._setup, self._next_look = None, -math.inf
+        self._setup_job, self._next_look = None, -math.inf
         result = TurnResult[Any](TurnStatus.FAILED, reason=describe(error))
         numbers = [number for number in self._unready if number <= last]
         refused = self._writer.discard(numbers)
@@ -445,7 +446,7 @@ class HostedSession(LiveSession, ForkAware):
                 self._drop_said()
             finally:
                 self._services.closed = True
-                for job in [*self._scheduler.take_ready(), self._setup]:
+                for job in [*self._scheduler.take_ready(), self._setup_job]:
                     if job is not None:
                         job.stop.set()
                 self.close(checkpoint=True)
