@@ -6,8 +6,6 @@ Nothing changes until the last piece has been summarised.
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from lash_py._archive.omissions import without_text
 from lash_py._archive.records import Compacted
 from lash_py._values.history import History
@@ -182,8 +180,11 @@ def request_piece(s: State, run: Run, summary: Summary) -> None:
     instructions = s.agents[run.agent_id].compaction.prompt or words.SUMMARISE
     if summary.words:
         instructions += words.SHORTER.format(words=summary.words)
-    request = evolve(
-        revisions.aside(s, run, summary.attempts, Purpose.COMPACTION),
+    request = revisions.aside(
+        s,
+        run,
+        summary.attempts,
+        Purpose.COMPACTION,
         instructions=instructions,
         messages=History([UserMessage(text + words.CONVERSATION.format(text="\n".join(lines)))]),
         bare=refusals.planned(s, run, summary.attempts).bare,
@@ -202,7 +203,7 @@ def on_checked(s: State, run: Run, summary: Summary, outcome: ModelRequest | str
 def on_replied(s: State, run: Run, summary: Summary, message: AssistantMessage) -> None:
     summary.effect = summary.crashes = 0
     s.wake(run)
-    model = message.model or retries.model_name(s, run, summary.attempts)
+    model = message.model or retries.model_name(s, run.agent_id, summary.attempts.model)
     if usage := spending.count(s, run, Purpose.COMPACTION.value, model, message.usage):
         summary.usage += usage
     refusals.accept(s, summary.attempts)

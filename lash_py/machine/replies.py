@@ -131,7 +131,7 @@ def on_replied(s: State, run: Run, turn: Turn, message: AssistantMessage) -> Non
     if is_malformed := message.finish is _MALFORMED:
         message = evolve(message, parts=[p for p in message.parts if type(p) is not ToolCall])
     counted = s.call_count
-    message = with_call_ids(s, message, retries.model_name(s, run, turn.attempts))
+    message = with_call_ids(s, message, retries.model_name(s, run.agent_id, turn.attempts.model))
     if s.call_count - counted == len(message.parts):
         calls, text = cast("tuple[ToolCall, ...]", message.parts), ""
     else:

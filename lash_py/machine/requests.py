@@ -191,8 +191,11 @@ def complete(s: State, number: int) -> None:
     assert isinstance(waiter.request, r.Complete)
     run = _run_of(s, waiter)
     omitted = refusals.planned(s, run, waiter.attempts)
-    request = evolve(
-        revisions.aside(s, run, waiter.attempts, Purpose.COMPLETION),
+    request = revisions.aside(
+        s,
+        run,
+        waiter.attempts,
+        Purpose.COMPLETION,
         instructions=waiter.request.instructions,
         messages=History(starmap(omitted.apply, enumerate(waiter.request.messages))),
         source=waiter.request.source,
@@ -224,7 +227,7 @@ def on_completed(s: State, number: int, message: AssistantMessage) -> None:
     assert isinstance(waiter.request, r.Complete)
     run = _run_of(s, waiter)
     refusals.accept(s, waiter.attempts)
-    model = message.model or retries.model_name(s, run, waiter.attempts)
+    model = message.model or retries.model_name(s, run.agent_id, waiter.attempts.model)
     spending.count(s, run, waiter.request.source, model, message.usage)
     waiters.respond(s, number, evolve(message, model=model))
 

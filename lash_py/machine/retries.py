@@ -52,10 +52,12 @@ def _jitter(s: State, least: float) -> float:
     return least + (1 - least) * int.from_bytes(hashlib.sha256(seed).digest()[:2]) / 2**16
 
 
-def model_name(s: State, run: Run, attempts: Attempts) -> str:
-    """Name the model that is being tried, for a reply that could be any of several."""
-    models = s.agents[run.agent_id].models
-    return models[model_index(s, run, attempts)] if len(models) > 1 else ""
+def model_name(s: State, agent_id: str, index: int) -> str:
+    """Name the model that was asked, for a reply that could be from any of several."""
+    agent = s.agents.get(agent_id)  # a salvage may meet one that it does not know
+    if agent is None or len(agent.models) < 2:
+        return ""
+    return agent.models[index if index < len(agent.models) else 0]
 
 
 def model_index(s: State, run: Run, attempts: Attempts) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from attrs import evolve
 
 from lash_py._archive.revisions import Revised
-from lash_py._values.history import thread_key
+from lash_py._values.history import History, thread_key
 from lash_py._values.model import ModelRequest, Purpose, ToolChoice
 from lash_py._values.revision import Revision, applied, extends, fault_of
 from lash_py._values.session import TurnStatus
@@ -60,9 +60,22 @@ def on_checked(s: State, run: Run, turn: Turn, checked: ModelRequest, event: Che
     turn.effect = s.start(CallModel(s.next_id(), request), Holder.TURN, run.id)
 
 
-def aside(s: State, run: Run, attempts: Attempts, purpose: Purpose) -> ModelRequest:
-    """Give what the request of every aside has. Its caller adds what is asked."""
+def aside(
+    s: State,
+    run: Run,
+    attempts: Attempts,
+    purpose: Purpose,
+    *,
+    instructions: str,
+    messages: History,
+    bare: bool,
+    inherited: int = 0,
+    source: str = "",
+    call_id: str = "",
+) -> ModelRequest:
     return ModelRequest(
+        instructions=instructions,
+        messages=messages,
         tool_choice=ToolChoice.NONE,
         agent_id=run.agent_id,
         run_id=run.id,
@@ -71,6 +84,10 @@ def aside(s: State, run: Run, attempts: Attempts, purpose: Purpose) -> ModelRequ
         model_index=retries.model_index(s, run, attempts),
         purpose=purpose,
         generation=run.generation,
+        bare=bare,
+        inherited=inherited,
+        source=source,
+        call_id=call_id,
     )
 
 

@@ -36,6 +36,7 @@ from lash_py.machine import (
     nesting,
     offers,
     reminders,
+    retries,
     rewinding,
     seeding,
     spending,
@@ -160,8 +161,9 @@ class _Reader:
         served = not any(isinstance(each, effects.Respond) and each.error for each in caused[:1])
         match event:
             case events.ModelReplied() if isinstance(answered, effects.CallModel):
-                model = event.message.model or _model_asked(s, answered.request)
-                spending.take_recorded(s, answered.request, model, event.message.usage)
+                asked, reply = answered.request, event.message
+                model = reply.model or retries.model_name(s, asked.agent_id, asked.model_index)
+                spending.take_recorded(s, asked, model, reply.usage)
             case events.ModelStreamed() if event.usage and isinstance(answered, effects.CallModel):
                 self.billed[event.id] = event
             case events.ModelFailed():
@@ -255,12 +257,6 @@ class _Reader:
         root = self.s.root
         if run_id == root.id and number > root.turns:
             root.turns, root.turn = number, Turn(number)
-
-
-def _model_asked(s: State, request: ModelRequest) -> str:
-    agent = s.agents.get(request.agent_id)
-    models = agent.models if agent else ()
-    return models[request.model_index] if request.model_index < len(models) else ""
 
 
 def _count(name: str) -> int:
