@@ -127,18 +127,23 @@ class Rule(Enum):
         "The error for a value in `ctx.state` that JSON cannot hold names its key. Before, it "
         "blamed the result.",
     )
+    CRASHES_ARE_NOTED = (
+        2,
+        "`Recovered` says whether the process had crashed. Before, nothing told a crash from a "
+        "clean close.",
+    )
 
     def __init__(self, since: int, change: str) -> None:
         self.since = since
         self.change = change
 
+    def holds_under(self, rules: int) -> bool:
+        """Say whether a revision has this rule, such as the one that a `RulesChanged` names."""
+        return rules >= self.since
+
 
 FIRST = 1
 NEWEST = max(rule.since for rule in Rule)
-
-
-def holds(rule: Rule, rules: int) -> bool:
-    return rules >= rule.since
 
 
 def precedes(rules: int, other: int) -> bool:

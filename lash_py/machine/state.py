@@ -13,7 +13,7 @@ from lash_py._archive.records import Archive, Said
 from lash_py._values.builtins import Builtin
 from lash_py._values.fields import tagged
 from lash_py._values.messages import Message, Notice, NoticeKind, ToolCall, Usage
-from lash_py._values.rules import FIRST, Rule, holds
+from lash_py._values.rules import FIRST, Rule
 from lash_py._values.session import Goal, Item, Task
 from lash_py._values.spec import AgentSpec, Gate, ToolSpec
 from lash_py._values.verdicts import Writes
@@ -145,7 +145,7 @@ class State:
         return min([each.at for each in self.alarms.values()]) if self.alarms else None
 
     def follows(self, rule: Rule) -> bool:
-        return holds(rule, self.rules)
+        return rule.holds_under(self.rules)
 
     def wording(self, text: str | Reworded) -> str:
         """Give one of the `words` as this session's rules have it."""

@@ -378,6 +378,17 @@ def test_tokens_are_shown_by_agent_by_run_and_on_the_call_that_spent_them(view):
     expect(agents).to_have_text(["By agent", "in", "out", "lead", "100", "10"])
 
 
+def test_tokens_that_the_provider_did_not_report_are_not_shown_as_none_used(view):
+    scene = Scene().prompt("Hi").reply("Hello.", usage=None)
+    scene.prompt("More").reply("Yes.", usage=Usage(7, 3, cost="0.01"))
+    page = view(scene.recording())
+    expect(page.locator(".uncounted")).to_have_text("The provider reported none for 1 reply.")
+    expect(page.locator(".figures dd")).to_have_text(["7", "0", "3", "0"])
+    page.locator("#slider").fill("2")
+    expect(page.locator(".figures, .accounts")).to_have_count(0)
+    expect(page.locator(".uncounted")).to_have_count(1)
+
+
 # JSON and search
 
 

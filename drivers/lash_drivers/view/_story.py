@@ -86,6 +86,7 @@ def tell(
         "misfits": story.calls.misfits,
         "answers": story.calls.answers,
         "usage": story.usage,
+        "unreported": story.unreported,
         "usage_before": {name: _figures(used) for name, used in machine.usage_by_source.items()},
         "writes": story.writes,
         "marks": story.marks,
@@ -112,6 +113,7 @@ class _Story:
         self.positions: list[dict[str, Any]] = []
         self.items: list[dict[str, Any]] = []
         self.usage: list[tuple[Any, ...]] = []
+        self.unreported: list[int] = []  # the position of each reply that came with no counts
         self.writes: list[tuple[int, str, str | None]] = []
         self.marks: list[dict[str, Any]] = []
         self.cut_results: list[str] = []
@@ -119,7 +121,6 @@ class _Story:
         self._used = Usage()
         self._billed: dict[int, Usage] = {}
         self._rules = machine.rules
-        self._names_authors = machine.follows(Rule.PROMPTS_NAME_THEIR_AUTHOR)
         self._turn_starts: dict[tuple[str, int], int] = {}  # by run and turn: the first item
         self._prompted = {"r1"}
         self._last_ended = ""
@@ -179,15 +180,14 @@ class _Story:
             return _MARKS.get(type(event))
         if not self.spans.is_busy:  # a session that is opened again at rest has lost nothing
             return None
-        # Under the first rules, nothing said whether the process had ended cleanly.
-        return "crash" if event.crashed or self._rules == 1 else "restart"
+        was_clean = not event.crashed and Rule.CRASHES_ARE_NOTED.holds_under(self._rules)
+        return "restart" if was_clean else "crash"
 
     def _note(self, entry: Entry, answered: Span | None) -> None:
         """Keep what an event says of the effects that follow it."""
         match entry.event:
             case events.RulesChanged(rules=rules):
                 self._rules = rules
-                self._names_authors = rules >= Rule.PROMPTS_NAME_THEIR_AUTHOR.since
             case events.Answered() if answered:
                 self.calls.answer(entry.event)
 
@@ -217,6 +217,7 @@ class _Story:
 
     def _count(self, usage: Usage) -> None:
         self._used += usage
+        self.unreported += [self._at] * usage.unreported
         row = _figures(self._used)
         if not self.usage or self.usage[-1][1:] != row or not usage.unreported:
             self.usage.append((self._at, *row))
@@ -248,7 +249,7 @@ class _Story:
             self._rewind(run_id, item)
         elif isinstance(item, UserMessage) and run_id not in self._prompted:
             self._prompted.add(run_id)
-            is_users = not item.author and self._names_authors
+            is_users = not item.author and Rule.PROMPTS_NAME_THEIR_AUTHOR.holds_under(self._rules)
             # A hand-off ends one turn and begins the next.
             if _ROOT_OR_HEIR.fullmatch(run_id) and not is_users:
                 shown["handed_by"] = self._last_ended

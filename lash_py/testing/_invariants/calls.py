@@ -12,7 +12,7 @@ from attrs import define
 from lash_py import effects, events
 from lash_py._values.messages import ErrorKind, ToolCall, ToolResult
 from lash_py._values.model import Purpose
-from lash_py._values.rules import Rule, holds
+from lash_py._values.rules import Rule
 from lash_py._values.session import QuestionKind, Rewound, Task, TurnResult
 from lash_py._values.spec import Gate, Policy, ToolSpec
 from lash_py._values.verdicts import Approve, Deny, NeedsApproval
@@ -121,7 +121,7 @@ class CallWatcher(Watcher):
 
     def _rename(self, old: str, new: str) -> None:
         self.own_name = new
-        if old != new and holds(Rule.RENAME_KEEPS_SETTINGS, self.ledger.rules):
+        if old != new and Rule.RENAME_KEEPS_SETTINGS.holds_under(self.ledger.rules):
             self.off[new] = set(self.off.get(old, ()))
             self.remembered = {
                 (new if agent == old else agent, name)
@@ -153,7 +153,7 @@ class CallWatcher(Watcher):
                 seen.concern = False  # the hooks are asked afresh
         elif type(effect) is effects.Ask and effect.question.id not in self.ledger.questions:
             is_dated = effect.question.asked_at is not None
-            is_due = holds(Rule.QUESTIONS_ARE_DATED, self.ledger.rules)
+            is_due = Rule.QUESTIONS_ARE_DATED.holds_under(self.ledger.rules)
             is_again = type(event) is events.Recovered
             require(
                 is_dated == is_due or is_again,

@@ -8,7 +8,7 @@ from lash_py import effects, events
 from lash_py._values.messages import AssistantMessage, ToolCall
 from lash_py._values.model import Delta, ModelRequest, Purpose
 from lash_py._values.revision import Revision, applied, extends, fault_of
-from lash_py._values.rules import Rule, holds
+from lash_py._values.rules import Rule
 from lash_py._values.session import TurnResult, TurnStatus
 from lash_py._values.spec import AgentSpec, Gate
 from lash_py._values.verdicts import Allow, Deny
@@ -35,7 +35,7 @@ class GuardWatcher(Watcher):
         return self.ledger.agents.get(run.agent_id) or AgentSpec()
 
     def _is_guarded(self, run: SeenRun) -> bool:
-        is_on = holds(Rule.ANSWERS_ARE_GUARDED, self.ledger.rules)
+        is_on = Rule.ANSWERS_ARE_GUARDED.holds_under(self.ledger.rules)
         return is_on and Gate.ANSWER in self._agent(run).gates
 
     def on_event(self, event: events.Event) -> None:

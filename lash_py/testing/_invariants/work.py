@@ -8,7 +8,7 @@ from typing import Any
 from lash_py import effects, events
 from lash_py._values.messages import Message
 from lash_py._values.model import Purpose
-from lash_py._values.rules import Rule, holds
+from lash_py._values.rules import Rule
 from lash_py._values.session import GoalStatus, QuestionKind, TurnResult, TurnStatus
 from lash_py.machine.state import State
 from lash_py.testing._invariants.ledger import Answer, Ledger, Numbered, SeenRun, Watcher, require
@@ -49,7 +49,7 @@ class WorkWatcher(Watcher):
 
     def may_rejoin(self, event: events.Event) -> bool:
         is_paused = isinstance(event, _Keyed) and event.key in self.paused
-        return is_paused and holds(Rule.KEYS_OUTLAST_WAITING, self.ledger.rules)
+        return is_paused and Rule.KEYS_OUTLAST_WAITING.holds_under(self.ledger.rules)
 
     def rejoin(self, event: events.Event, caused: list[effects.Effect]) -> None:
         assert isinstance(event, _Keyed) and event.key is not None

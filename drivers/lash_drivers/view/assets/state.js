@@ -56,6 +56,7 @@ function showState(at) {
   const hasEnded = ({ value }) => "status" in value;
   const goal = latest(goals, at)?.goal;
   const used = latest(usage, at);
+  const uncounted = bisect(data.unreported, (position) => position <= at);
   const figure = (name) => el("div", el("dt", name), el("dd", number(used[name])));
 
   const activity = pending.length ? pill("running", "working") : asked.length ? pill("waiting") : pill("paused", "at rest");
@@ -67,13 +68,14 @@ function showState(at) {
     section("Questions", asked, questionRow),
     section("Tasks", [...known.filter((task) => !hasEnded(task)), ...known.filter(hasEnded).reverse()], taskRow),
     el("h3", "Tokens"),
-    el(
+    (used.total > 0 || !uncounted) && el(
       "dl.figures",
       ["input", "cached", "output", "reasoning"].map(figure),
       used.written > 0 && el("div", el("dt", "cache writes"), el("dd", number(used.written))),
       usage.some(({ cost }) => cost !== null) && used.total > 0
         && el("div", el("dt", "cost"), el("dd", used.cost === null ? "unknown" : dollars(used.cost))),
     ),
+    uncounted > 0 && el("p.muted.uncounted", `The provider reported none for ${number(uncounted)} ${uncounted === 1 ? "reply" : "replies"}.`),
     tokenTable("By agent", tokensByAgent, at),
     tokenTable("By run", tokensByRun, at),
     section("Tool state", current(writes).filter(({ json }) => json !== null), ({ key, json }) => aside("fact", key, json, code)),

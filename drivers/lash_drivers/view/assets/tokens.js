@@ -11,6 +11,7 @@ const inAndOut = (used) => used && `${compact(used.input)} in · ${compact(used.
 const usageSteps = new Map(usage.slice(1).map(({ at, input, output }, before) => (
   [at, { input: input - usage[before].input, output: output - usage[before].output }]
 )));
+for (const at of data.unreported) usageSteps.delete(at);
 const charges = [...answeredAt.values()]
   .filter(({ end }) => usageSteps.has(end))
   .map((request) => ({ at: request.end, request, ...usageSteps.get(request.end) }))
