@@ -215,6 +215,18 @@ class Journal:
         """Give a picture of the session as it is now, to show while later rows are uncommitted."""
         return View(self._state)
 
+    @property
+    def is_from_recap(self) -> bool:
+        """Whether it was opened from a recap, and so reads earlier records when they are wanted."""
+        return not isinstance(self._state.archive.records, list)
+
+    def read_earlier(self) -> None:
+        """Fetch and decode now the records before the recap, unless that has been done.
+
+        It changes nothing that the machine shows, so any thread may call it at any time.
+        """
+        next(iter(self._state.archive.records))
+
     def append(
         self, event: Event, now: float, *, move_up: bool = True
     ) -> tuple[list[Effect], list[Row]]:

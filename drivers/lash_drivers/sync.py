@@ -395,6 +395,15 @@ class Session(SessionView[OutputT]):
         """
         return drive(self._inner.wait_idle(timeout=timeout))
 
+    def refresh(self, *, history: bool = False) -> None:
+        """Take in what other processes have committed, as each property here does by itself.
+
+        - `history`: also read and decode what a long session has left in the store, such as the
+          messages that a summary has replaced. Otherwise that is done when something first needs
+          it. It is read once, and kept for as long as the runtime keeps the session loaded.
+        """
+        drive(self._inner.refresh(history=history))
+
     def subscribe(self, *, start: int | None = None, live: bool = False) -> Subscription:
         """Listen to the session's steps, until the subscription or the runtime closes.
 

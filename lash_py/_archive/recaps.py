@@ -190,8 +190,9 @@ def archive_from(recap: Recap, earlier_records: Callable[[], Iterable[Any]]) -> 
     def earlier() -> Archive:
         if not whole:  # of two threads that get here, both take the first one's
             records = earlier_records()
-            with damaged("the session's earlier history"):
-                whole.append(_checked(read_archive(records), sizes, lengths))
+            if not whole:  # they may have been read while these were waited for
+                with damaged("the session's earlier history"):
+                    whole.append(_checked(read_archive(records), sizes, lengths))
         return whole[0]
 
     def by_key(name: str, kept: dict[str, T]) -> PartDict[T]:

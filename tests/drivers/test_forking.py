@@ -4,6 +4,7 @@ import asyncio
 import os
 import pickle
 import signal
+import threading
 import traceback
 
 import pytest
@@ -13,7 +14,7 @@ from lash_drivers import Agent, ToolContext, ToolProvider, sync, tool
 from lash_drivers import asyncio as on_asyncio
 from lash_drivers import trio as on_trio
 from lash_drivers.testing import FunctionModel
-from lash_py import AssistantMessage, ToolCall, ToolResult
+from lash_py import AssistantMessage, ConfigError, ToolCall, ToolResult
 from tests.support.behaviour import outcomes
 from tests.support.drivers import PATIENCE, start
 from tests.support.loop import Loop
@@ -160,3 +161,64 @@ def test_a_host_works_in_the_child(tmp_path):
 
     with looping.host:
         assert use() == in_a_child(use) == ["true", "true"]
+
+
+READERS = {
+    "stream": lambda session: session.stream("wait"),
+    "subscription": lambda session: session.subscribe(),
+    "from the store": lambda session: session.subscribe(start=0),
+    "live": lambda session: session.subscribe(start=0, live=True),
+}
+
+
+def waiter():
+    """Give an agent whose tool waits, and the event that it waits for."""
+    go = threading.Event()
+
+    def wait() -> bool:
+        return go.wait(2 * PATIENCE)
+
+    return caller(wait), go
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_the_parent_s_steps_are_refused_in_the_child_and_its_turn_goes_on(tmp_path, reader):
+    agent, go = waiter()
+    with sync.Runtime(agent, store=tmp_path / "s.db") as runtime:
+        session = runtime.session()
+        with READERS[reader](session) as steps:
+
+            def read():
+                with pytest.raises(ConfigError, match="forked this one"):
+                    list(steps)
+                steps.__exit__(None, None, None)
+
+            outcome = in_a_child(read)
+            go.set()
+            assert outcome is None
+            if reader == "stream":
+                assert list(steps)
+                assert steps.result.text == "true"
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize(
+    ("module", "run"), [(on_asyncio, lambda fn: asyncio.run(fn())), (on_trio, trio.run)]
+)
+def test_the_parent_s_steps_are_refused_on_the_child_s_loop(tmp_path, module, run, reader):
+    async def main():
+        agent, go = waiter()
+        async with module.Runtime(agent, store=tmp_path / "s.db") as runtime:
+            session = await runtime.session()
+            async with READERS[reader](session) as steps:
+
+                async def read():
+                    with pytest.raises(ConfigError, match="forked this one"):
+                        await anext(steps)
+                    await steps.__aexit__(None, None, None)
+
+                outcome = start(in_a_child, lambda: run(read)).result(2 * PATIENCE)
+                go.set()
+                assert outcome is None
+
+    run(main)

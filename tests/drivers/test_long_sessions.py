@@ -16,6 +16,7 @@ from lash_py import (
     AssistantMessage,
     Compaction,
     FormatError,
+    ProtocolError,
     Purpose,
     SessionNotFound,
     StoreError,
@@ -179,6 +180,21 @@ def test_a_new_session_of_the_same_id_is_not_taken_for_the_earlier_history():
         fill(store, 20)
         with pytest.raises(SessionNotFound, match="has been deleted"):
             messages[0]
+
+
+def test_a_deleted_session_s_handle_does_not_reach_the_attachments_of_the_next(driver, store):
+    old = driver.session(make_agent(), store=store)
+    gone = old.attach(b"old", "text/plain")
+    store.delete("s")
+    new = driver.session(make_agent(), store=store)
+    secret = new.attach(b"new", "text/plain")
+    for file in secret, gone:
+        with pytest.raises(SessionNotFound):
+            old.read(file)
+    with pytest.raises(SessionNotFound):
+        old.attach(b"old", "text/plain")
+    with pytest.raises(ProtocolError, match="no attachment"):
+        new.read(gone)
 
 
 def test_a_store_that_changes_what_it_loads_is_not_gone_around():

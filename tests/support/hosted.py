@@ -313,7 +313,7 @@ class _Commands(SessionCommands):
             await self._submit(events.TaskCancelled(task_id))
         return receipt
 
-    async def refresh(self):
+    async def refresh(self, *, history=False):
         self.loop.refresh()
 
     async def wait_idle(self, *, timeout=None):

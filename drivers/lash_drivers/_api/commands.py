@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from lash_drivers._agent.agent import Agent, OutputT
 from lash_drivers._api.streams import AsyncStream, AsyncSubscription
@@ -28,6 +28,7 @@ from lash_py import (
     ContentLike,
     Goal,
     GoalStatus,
+    Machine,
     ProtocolError,
     Recording,
     Rewound,
@@ -36,6 +37,8 @@ from lash_py import (
     TurnResult,
     events,
 )
+
+T = TypeVar("T")
 
 KEEP: Final[Any] = object()
 """A default that leaves the goal's budget as it is, since None removes it."""
@@ -57,6 +60,10 @@ class SessionCommands(SessionView[OutputT]):
 
     @abstractmethod
     async def _edit_goal(self, event: events.Event) -> Goal: ...
+
+    async def _look_back(self, fn: Callable[[Machine], T]) -> T:
+        """Do as `_look`, for what may have been left in the store."""
+        return self._look(fn)
 
     async def _schedule(self, event: events.Scheduled) -> Task:
         await self._submit(event)
@@ -171,7 +178,7 @@ class SessionCommands(SessionView[OutputT]):
         """Cancel a task and all that runs under it. Its owner is told."""
         task_id = _id_of(task_id)
         await self.refresh()
-        receipt = self._look(lambda machine: machine.cancel_receipt(task_id))
+        receipt = await self._look_back(lambda machine: machine.cancel_receipt(task_id))
         if receipt.error is None:
             await self._submit(events.TaskCancelled(task_id))
         return receipt
@@ -222,7 +229,7 @@ class SessionCommands(SessionView[OutputT]):
     # What each kind of session does in its own way
 
     @abstractmethod
-    async def refresh(self) -> None: ...
+    async def refresh(self, *, history: bool = False) -> None: ...
 
     @abstractmethod
     async def wait_idle(self, *, timeout: float | None = None) -> bool: ...

@@ -36,6 +36,7 @@ async def read_past(
     def read() -> T:
         steps = list(live.ledger.steps(start))
         live.refresh()
+        live.read_earlier()  # what follows the session from here looks at its turns on the loop
         return fn(as_made, steps)
 
     return await session._store(read)
@@ -60,7 +61,7 @@ def unmarked_turns(session: AsyncSession[Any]) -> Sequence[TurnInfo]:
 
 
 def look(session: AsyncSession[Any], fn: Callable[[Machine], T]) -> T:
-    """Read from the machine as this process has it, with no IO."""
+    """Read from the machine as this process has it. After `read_past`, that takes no IO."""
     return session._live.look(fn)
 
 

@@ -67,9 +67,11 @@ class LoopRuntime(AsyncRuntime[OutputT], ABC):
             await loop.open()
             self._started.start_waking()
         except BaseException:
-            if registry.value is not None:
-                registry.value.close()
-            await loop.close()
+            try:
+                if registry.value is not None:
+                    await loop.blocking(registry.value.close)
+            finally:
+                await loop.close()
             raise
         return self
 

@@ -46,10 +46,14 @@ T = TypeVar("T")
 class AsyncSession(SessionCommands[OutputT]):
     """One conversation, from `Runtime.session`.
 
-    Use it on the event loop on which its runtime was started. Its properties are not awaited: with
-    PostgreSQL, they show another process's commits after `refresh`. With SQLite, one stops the loop
-    for up to 0.1 seconds while a thread looks for those. Only the first use of a long session's
-    past, such as `turns` or a compacted message, waits for the store for as long as that takes.
+    Use it on the event loop on which its runtime was started. Its methods use the store only on
+    other threads. Its properties are not awaited, so await `refresh(history=True)` before you read
+    them, and none of them touches the store. Without that, they can stop the loop in two ways:
+
+    - The first use of what a long session has left in the store, such as `turns`, `tasks` or a
+      message that a summary has replaced, reads it. The runtime logs a warning the first time.
+    - With SQLite, each waits for up to 0.1 seconds while a thread looks for other processes'
+      commits. With PostgreSQL, it shows those only after a `refresh`.
 
     A caller that is cancelled waits at most a second more for the store. If the store is away, its
     turn is cancelled once that is back.
@@ -61,6 +65,7 @@ class AsyncSession(SessionCommands[OutputT]):
         self._live = live
         self._tenancy = live.setup.keep_agent()
         self._io = registry.services.scheduler.io
+        self._glances = not registry.store.remote  # a loop must not wait for a network
 
     def _look(self, fn: Callable[[Machine], T]) -> T:
         self._catch_up()
@@ -78,8 +83,11 @@ class AsyncSession(SessionCommands[OutputT]):
             live.refresh()
         elif not store.blocking:
             live.peek()
-        elif not store.remote:  # a loop must not wait for a network: the last reading stands
+        elif self._glances:  # or else the last reading stands
             io.glance(live.peek)
+
+    async def _look_back(self, fn: Callable[[Machine], T]) -> T:
+        return await self._store(self._live.look, fn)
 
     def _identity(self) -> tuple[str, Mapping[str, Any]]:
         return self._live.id, self._live.metadata
@@ -139,9 +147,18 @@ class AsyncSession(SessionCommands[OutputT]):
         live = await forks.fork_live(self._registry, self._live, self._io, id, point, agent, model)
         return AsyncSession(self._registry, live)
 
-    async def refresh(self) -> None:
-        """Take in what other processes have committed. With a remote store, properties do not."""
+    async def refresh(self, *, history: bool = False) -> None:
+        """Take in what other processes have committed.
+
+        - `history`: also read and decode, off the event loop, what a long session has left in the
+          store. It is read once, and kept for as long as the runtime keeps the session loaded. From
+          then on no property of this object touches the store, even with SQLite: each shows what
+          this runtime commits at once, and what other processes commit after the next `refresh`.
+        """
         await self._store(self._live.refresh)
+        if history:
+            (await self._io.for_caller(self._live.read_earlier)).result()
+            self._glances = False
 
     async def _store(self, fn: Callable[..., T], *args: Any) -> T:
         return await self._registry.offload(self._io, fn, *args)
@@ -157,8 +174,7 @@ class AsyncSession(SessionCommands[OutputT]):
             await self._store(self._live.ledger.check_attachments, event.content)
         elif isinstance(event, events.RetryRequested):
             await self.refresh()
-            # An old key's result may have been left in the store.
-            await self._store(self._live.look, partial(_check_retry, event))
+            await self._look_back(partial(_check_retry, event))
         self._live.note_caller(event)
         self._registry.follow_wall_clock()
 
@@ -215,18 +231,18 @@ class AsyncSession(SessionCommands[OutputT]):
     async def _schedule(self, event: events.Scheduled) -> Task:
         live, tasks_of = self._live, attrgetter("tasks")
         await self._before(event)
-        known = {task.id for task in await self._store(live.look, tasks_of)}
+        known = {task.id for task in await self._look_back(tasks_of)}
         tasks = await self._store(live.submit_and_look, event, tasks_of)
         if live.has_posted or len(tasks) == len(known):
             await self._until_taken()
-            tasks = live.look(tasks_of)
+            tasks = await self._look_back(tasks_of)
         return reminder_set_by(event, (task for task in tasks if task.id not in known))
 
     async def _rewind(self, event: events.RewindRequested) -> Rewound:
         await self._submit(event)
         if self._live.has_posted:
             await self._until_taken()
-        return self._live.look(partial(_outcome_of, event))
+        return await self._look_back(partial(_outcome_of, event))
 
     async def _until_taken(self) -> None:
         """Wait for the process that holds the session to apply what is in its inbox."""

@@ -8,14 +8,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from lash_drivers._base.waiting import Signal
 from lash_drivers._stored.ledger import Ledger
 from lash_drivers._stored.session import read_letter
-from lash_drivers._work.listeners import Listeners
-from lash_py import FormatError, LashError, Machine, Outage, TurnResult, effects, events, journal
+from lash_drivers._work.listeners import PARENTS, Listeners
+from lash_py import (
+    ConfigError,
+    FormatError,
+    LashError,
+    Machine,
+    Outage,
+    TurnResult,
+    effects,
+    events,
+    journal,
+)
 
 Condition = Callable[[Machine], bool]
 
@@ -34,6 +44,11 @@ class Caller(Signal[TurnResult[Any]]):
         self.is_expected = False  # its event has been committed, or posted
         self.has_left = False
 
+    def leave_to_parent(self) -> None:
+        """In a child: it ends, so that leaving its stream cancels nothing, and wakes nobody."""
+        self._callbacks.clear()
+        self.set(error=ConfigError(PARENTS))
+
 
 class Audience:
     """A result is first `due`, and is given once the session has started what came with it.
@@ -50,6 +65,13 @@ class Audience:
         """The last letter that this process wants to see taken, or 0."""
         self._ledger = ledger
         self._next_step = ledger.step_count
+
+    def leave_to_parent(self) -> None:
+        """In a child, which gets a new audience: nothing is going to come for this one."""
+        for listener in self.listeners.all:
+            listener.leave_to_parent()
+        for caller in chain(*self.callers.values(), (caller for caller, _ in self.due)):
+            caller.leave_to_parent()
 
     @property
     def told(self) -> int:

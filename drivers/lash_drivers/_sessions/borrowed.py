@@ -55,6 +55,7 @@ class BorrowedSession:
         self._send = send
         self._blobs = {} if blobs is None else blobs
         self._stored = stored
+        self.store_blocks = stored is not None and stored.store.blocking
         self._table = JobTable(self)
         self._listeners = Listeners(self.lock, lambda: None)
         self._started: list[Job] = []
@@ -131,6 +132,9 @@ class BorrowedSession:
 
     def look_for(self, job: Job, what: str, fn: Callable[[Machine], T]) -> T:
         return self.look(fn)
+
+    def read_earlier(self) -> None:
+        """The machine is the owner's, and has all its records."""
 
     def emit(self, event: events.ModelStreamed | events.ToolProgressed) -> None:
         if self._send is not None:

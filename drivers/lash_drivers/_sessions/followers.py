@@ -42,6 +42,7 @@ class Follower:
 
     async def next(self, io: Io) -> Step | None:
         live = self._live
+        self._listener.check_process()
         while not (self._page or self._closed or live.is_closed):
             self._listener.clear()
             self._page += await through_for_caller(live, io, self._read)
@@ -102,8 +103,12 @@ class LiveFollower:
         self._live.leave(self)
         self._buffer.close()
 
+    def leave_to_parent(self) -> None:
+        self._buffer.leave_to_parent()
+
     async def next(self, io: Io) -> Step | None:
         live = self._live
+        self._buffer.check_process()
         while True:
             if self._page:
                 return self._page.popleft()

@@ -102,7 +102,7 @@ class LiveSession:
         self.ledger = ledger
         self.id = ledger.id
         self.compiled = compiled
-        self.blocks = services.blocks
+        self.blocks = self.store_blocks = services.blocks
         self.deps: Any = None
         self._services = services
         self._keeper = keeper
@@ -132,6 +132,7 @@ class LiveSession:
     def leave_to_parent(self) -> None:
         """In a child: the jobs, the callers and the deps are the parent's."""
         self.ledger.leave_to_parent()
+        self._audience.leave_to_parent()
         self._start_afresh()
 
     def _track(self) -> None:
@@ -148,13 +149,14 @@ class LiveSession:
         return self.ledger.machine
 
     def look(self, fn: Callable[[Machine], T]) -> T:
-        with self.ledger.lock:
-            return fn(self.ledger.latest)
+        return self.ledger.look(fn)
 
     def see(self, fn: Callable[[Visible], T]) -> T:
         """Do as `look`, but at nothing that has not been committed."""
-        with self.ledger.lock:
-            return fn(self.ledger.shown or self.ledger.machine)
+        return self.ledger.see(fn)
+
+    def read_earlier(self) -> None:
+        self.ledger.read_earlier()
 
     def shown_steps(self) -> int:
         """Count the steps of what `see` shows. The machine's own count may be a commit ahead."""
@@ -331,9 +333,16 @@ class LiveSession:
         pass
 
     def look_for(self, job: Job, what: str, fn: Callable[[Machine], T]) -> T:
-        with self.ledger.lock:
+        def read(machine: Machine) -> T:  # a reading that is given up and made again counts once
+            try:
+                value = fn(machine)
+            except LashError:
+                job.note_read(what, self.ledger.head)
+                raise
             job.note_read(what, self.ledger.head)
-            return fn(self.ledger.machine)
+            return value
+
+        return self.ledger.look(read)
 
     def attach(self, data: bytes, media_type: str, name: str) -> Attachment:
         return self.ledger.attach(data, media_type, name=name)
@@ -352,12 +361,17 @@ class LiveSession:
 
     def emit(self, event: events.ModelStreamed | events.ToolProgressed) -> None:
         with self.ledger.lock:
-            if event.id in self._table.jobs:
+            if self.ledger.postponed is not None:
+                self.ledger.postponed.append(partial(self.emit, event))
+            elif event.id in self._table.jobs:
                 self._audience.listeners.show(self.ledger.glance(event))
 
     def stream(self, effect_id: int, delta: Delta) -> None:
         ledger = self.ledger
         with ledger.lock:
+            if ledger.postponed is not None:
+                ledger.postponed.append(partial(self.stream, effect_id, delta))
+                return
             job = self._table.jobs.get(effect_id)
             if job and (step := ledger.stream(effect_id, delta)):
                 for listener in self._audience.listeners.all:

@@ -23,6 +23,7 @@ from lash_drivers._base.forks import ForkAware
 from lash_drivers._base.log import log
 from lash_drivers._base.waiting import Io, Signal
 from lash_drivers._schedulers.protocol import Scheduler
+from lash_drivers._schedulers.running import is_on_a_loop
 from lash_drivers._sessions.cache import SessionCache
 from lash_drivers._sessions.live import LiveSession
 from lash_drivers._sessions.poller import Poller
@@ -41,6 +42,7 @@ from lash_drivers._stored.ledger import (
 )
 from lash_drivers._stored.listing import Period
 from lash_drivers._stored.purge import PAUSE, Purge
+from lash_drivers._work import job
 from lash_drivers._work.job import through
 from lash_drivers.stores import open_store
 from lash_py import (
@@ -60,6 +62,11 @@ Resume = Callable[[Io, str], Awaitable[bool]]
 # An agent function may be slow for one tenant. So each session to resume has these seconds to
 # itself before the next begins, and the last are waited for only so long. They go on all the same.
 _HEAD_START, _LONGEST_WAIT = 0.1, 10.0
+
+
+def _is_on_loop(scheduler: Scheduler) -> bool:
+    """A blocking runtime's callers may wait, wherever they are. Its async tools have a loop."""
+    return is_on_a_loop() and (scheduler.io.is_async or job.current.get() is not None)
 
 
 class Registry(ForkAware):
@@ -84,7 +91,7 @@ class Registry(ForkAware):
         self._configured: dict[str, dict[str, CompiledAgent]] = {}
         self._lock = threading.Lock()
         self.store = open_store(store)
-        self._opener = Opener(self.store)
+        self._opener = Opener(self.store, partial(_is_on_loop, scheduler))
         self._wakes_all = wake_all and wake_worker is None
         self._owns_store = self.store is not store
         self.services = Services(

@@ -52,12 +52,18 @@ class SessionView(ABC, Generic[OutputT]):
 
     @property
     def messages(self) -> History:
-        """The root run's whole history, with the messages that a summary has replaced."""
+        """The root run's whole history, with the messages that a summary has replaced.
+
+        In async code, await `refresh(history=True)` before you read those.
+        """
         return self._see(lambda machine: machine.messages)
 
     @property
     def turns(self) -> Sequence[TurnInfo]:
-        """The root's turns that are in the conversation, oldest first."""
+        """The root's turns that are in the conversation, oldest first.
+
+        In async code, await `refresh(history=True)` first.
+        """
         return self._see(lambda machine: machine.turns)
 
     @property
@@ -72,7 +78,10 @@ class SessionView(ABC, Generic[OutputT]):
 
     @property
     def tasks(self) -> Sequence[Task]:
-        """All the tasks and delegations, in id order."""
+        """All the tasks and delegations, in id order.
+
+        In async code, await `refresh(history=True)` first.
+        """
         return self._see(lambda machine: machine.tasks)
 
     @property
@@ -116,7 +125,10 @@ class SessionView(ABC, Generic[OutputT]):
         return self._see(lambda machine: machine.is_idle)
 
     def history(self, run_id: str) -> History:
-        """Give the whole history of any run, such as a sub-agent's. An unknown run has none."""
+        """Give the whole history of any run, such as a sub-agent's. An unknown run has none.
+
+        In async code, await `refresh(history=True)` first.
+        """
         return self._see(lambda machine: machine.history(run_id))
 
     def __repr__(self) -> str:

@@ -1,31 +1,54 @@
-"""Leaving in the store the records that a session does not need in order to go on."""
+"""Leaving in the store the records that a session does not need in order to go on.
+
+They are fetched from deep inside whatever first wants them, on its thread. `instead_of_fetching`
+lets a thread that holds a session's lock step out of it first: see `ledger.py`.
+"""
 
 from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeGuard
 from weakref import WeakSet
 
+from lash_drivers._base.log import log
 from lash_drivers.stores import MemoryStore, RecentStore, Saved, Store
 from lash_py import SessionNotFound, StoreError, journal
 
 _FEW = 4  # sessions, whose records take less time to fetch than a collection does
 
 
+class _Detour(threading.local):
+    take: Callable[[], None] | None = None
+
+
+_detour = _Detour()
+
+
+@contextmanager
+def instead_of_fetching(take: Callable[[], None] | None) -> Iterator[None]:
+    """On this thread, have `take` called for earlier records. It must read them, or raise."""
+    before, _detour.take = _detour.take, take
+    try:
+        yield
+    finally:
+        _detour.take = before
+
+
 class _Earlier:
     """Fetches all of one session's records, once. Whatever may yet need them refers to this."""
 
-    def __init__(self, store: Store, session_id: str, nonce: str) -> None:
-        self._store = store
+    def __init__(self, load: Callable[[str], Saved], session_id: str, nonce: str) -> None:
+        self._load = load
         self.session_id = session_id
         self._nonce = nonce
         self._was_fetched = False
         self._records: Sequence[bytes] | None = None
 
     def _fetch(self) -> Sequence[bytes]:
-        saved = self._store.load(self.session_id)
+        saved = self._load(self.session_id)
         if saved.info.nonce != self._nonce:
             raise SessionNotFound(f"the session {self.session_id!r} has been deleted")
         self._was_fetched = True
@@ -36,14 +59,23 @@ class _Earlier:
             self._records = self._fetch()
 
     def __call__(self) -> Sequence[bytes]:
-        return self._fetch() if self._records is None else self._records
+        if (take := _detour.take) is None:
+            return self._fetch() if self._records is None else self._records
+        with instead_of_fetching(None):
+            take()
+        return ()  # the journal has them by now
 
 
 class Opener:
-    """Opens sessions with only their recent records, where the store can give just those."""
+    """Opens sessions with only their recent records, where the store can give just those.
 
-    def __init__(self, store: Store) -> None:
+    `is_on_loop` says whether the caller is on an event loop that runs the runtime's async code.
+    """
+
+    def __init__(self, store: Store, is_on_loop: Callable[[], bool]) -> None:
         self._store = store
+        self.is_on_loop = is_on_loop
+        self._has_warned = False
         self._recent = store if _can_skip(store) else None
         self._lock = threading.RLock()
         self._unread: WeakSet[_Earlier] = WeakSet()
@@ -55,11 +87,22 @@ class Opener:
         if self._recent is None:
             return open_whole(self._store, session_id)
         saved = self._recent.load_recent(session_id, journal.first_needed)
-        earlier = _Earlier(self._store, session_id, saved.info.nonce)
+        earlier = _Earlier(self._load, session_id, saved.info.nonce)
         with self._lock:
             self._unread.add(earlier)
         opened = journal.Journal.open(saved.checkpoint, saved.records, saved.tail, earlier=earlier)
         return saved, opened
+
+    def _load(self, session_id: str) -> Saved:
+        if self._store.blocking and not self._has_warned and self.is_on_loop():
+            self._has_warned = True
+            log.warning(
+                "the event loop waits while the earlier history of session %r is read: first "
+                "`await session.refresh(history=True)`, or in a tool or a hook "
+                "`await ctx.load_history()`",
+                session_id,
+            )
+        return self._store.load(session_id)
 
     def close(self) -> None:
         if isinstance(self._store, MemoryStore):  # it can be read once it is closed

@@ -11,20 +11,30 @@ machine is ahead of what is durable, and three things keep anybody from acting o
   it is kept as `unconfirmed`, for the writer to look for with `has_stored`.
 
 Others may write while this ledger has no lease, so `acquire` first catches up with the store.
+
+A session that was opened from a recap may want its earlier records at any point, with `lock` held.
+An event loop takes that lock, so they are never read under it:
+
+- A reading is given up, and is made again once they have been read.
+- An event cannot be, so it is *paused*, and the lock is let go. Threads that want the machine wait
+  for the event to end, and deltas and progress are `postponed` until then. A loop cannot wait, and
+  its jobs read the machine as the event has left it so far. An old key and a rewind, which are the
+  usual causes, pause before they have changed anything.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from attrs import frozen
 
 from lash_drivers._base.log import log
-from lash_drivers._stored.earlier import Opener
+from lash_drivers._stored.earlier import Opener, instead_of_fetching, open_whole
 from lash_drivers._stored.session import StoredSession, read_letter
 from lash_drivers.stores import Commit, Lease, Letter, MemoryStore, Row, Saved, SessionStatus, Store
 from lash_py import (
@@ -49,6 +59,8 @@ from lash_py import (
     journal,
     jsonio,
 )
+
+T = TypeVar("T")
 
 StoreLike = str | os.PathLike[str] | Store | None
 
@@ -82,6 +94,14 @@ class Unconfirmed:
         return len(self.row.entry) + len(self.row.records)
 
 
+class _Unread(BaseException):
+    """Ends a reading that wants the earlier records. Nothing on its way may take it for a fault."""
+
+
+def _give_up() -> None:
+    raise _Unread
+
+
 class Ledger(StoredSession):
     """A stored session that can be held and written. One thread at a time may write.
 
@@ -101,6 +121,10 @@ class Ledger(StoredSession):
         """The last row that this writer knows to be stored."""
         # A commit to memory is instant and cannot fail, so nobody could see the machine ahead.
         self._is_instant = type(store) is MemoryStore
+        self.postponed: list[Callable[[], None]] | None = None
+        """While an event is paused, what is to be called under `lock` once that has ended."""
+        self._pause = threading.RLock()  # held from an event's pause to its end
+        self._has_unread = self._wants_earlier = False
         self._unreleased: Lease | None = None
         self._is_open = False
         self._questions: Sequence[Question] | None = None  # as the store lists them, if known
@@ -111,7 +135,12 @@ class Ledger(StoredSession):
         return self
 
     def _read(self) -> tuple[Saved, journal.Journal]:
-        return self._opener.open(self.id) if self._opener else super()._read()
+        if self._opener and not self._wants_earlier:
+            return self._opener.open(self.id)
+        saved, opened = open_whole(self.store, self.id)
+        if self._wants_earlier:
+            opened.read_earlier()
+        return saved, opened
 
     def create(
         self, machine: Machine, metadata: Mapping[str, Any], blobs: Mapping[str, bytes], now: float
@@ -137,17 +166,104 @@ class Ledger(StoredSession):
     def _adopt(self, opened: journal.Journal, metadata: dict[str, Any]) -> None:
         if self._is_open and opened.machine.nonce != self.nonce:
             raise SessionNotFound(f"the session {self.id!r} has been deleted; open the new one")
-        super()._adopt(opened, metadata)
-        self.shown = None
+        with self.lock:
+            super()._adopt(opened, metadata)
+            self.shown = None
+            self._has_unread = bool(self._opener) and self.store.blocking and opened.is_from_recap
         self._is_open = True
 
+    def _replay(self, rows: Sequence[Row]) -> bool:
+        self.shown = self._journal.view()  # it stands until a spoilt machine is replaced
+        if matched := self._pausing(super()._replay, rows):
+            self.shown = None
+        return matched
+
     def _page(self, start: int) -> Sequence[Row]:
-        """The store goes by id alone, and that may have passed to a session that was made since."""
         if page := super()._page(start):
-            info = self.store.info(self.id)
-            if info is None or info.nonce != self.nonce:
-                raise SessionNotFound(f"the session {self.id!r} has been deleted")
+            self._check_exists()
         return page
+
+    def attach(self, data: bytes, media_type: str, *, name: str = "") -> Attachment:
+        self._check_exists()
+        return super().attach(data, media_type, name=name)
+
+    def read(self, attachment: Attachment) -> bytes:
+        try:
+            data = super().read(attachment)
+        except ProtocolError:
+            self._check_exists()
+            raise
+        self._check_exists()
+        return data
+
+    def _check_exists(self) -> None:
+        """The store goes by id alone, and that may have passed to a session that was made since."""
+        info = self.store.info(self.id)
+        if info is None or info.nonce != self.nonce:
+            raise SessionNotFound(f"the session {self.id!r} has been deleted")
+
+    # Reading the machine
+
+    def look(self, fn: Callable[[Machine], T]) -> T:
+        """Read from `latest`. `fn` may be called twice."""
+        with self.lock:
+            if not (self._has_unread or self._stale or self.postponed is not None):
+                return fn(self._journal.machine)
+        return self._look_with_care(lambda: fn(self.latest), in_a_pause=self._is_on_loop())
+
+    def see(self, fn: Callable[[Machine | journal.View], T]) -> T:
+        """Do as `look`, but at nothing that has not been committed."""
+        return self._look_with_care(lambda: fn(self.shown or self.machine), in_a_pause=True)
+
+    def _look_with_care(self, read: Callable[[], T], *, in_a_pause: bool) -> T:
+        while True:
+            with contextlib.suppress(_Unread):
+                with self.lock:
+                    if in_a_pause or self.postponed is None:
+                        if not self._has_unread:
+                            return read()
+                        with instead_of_fetching(_give_up):
+                            return read()
+                with self._pause:  # if it is paused even so, a signal handler has got in above it
+                    in_a_pause = self.postponed is not None
+                continue
+            self.read_earlier()
+
+    def _is_on_loop(self) -> bool:
+        return self._opener is not None and self._opener.is_on_loop()
+
+    def read_earlier(self) -> None:
+        """Read what a recap has left out, with no lock, and from now on open the session whole."""
+        (book := self._journal).read_earlier()
+        with self.lock:
+            self._wants_earlier = True
+            self._has_unread &= book is not self._journal
+
+    def _pausing(self, fn: Callable[..., T], *args: Any) -> T:
+        """Change the machine. The caller holds `lock`, which is let go for any earlier records."""
+        if not self._has_unread:
+            return fn(*args)
+        try:
+            with instead_of_fetching(self._read_in_a_pause):
+                return fn(*args)
+        finally:
+            if (postponed := self.postponed) is not None:
+                self.postponed = None
+                self._pause.release()
+                for call in postponed:
+                    call()
+
+    def _read_in_a_pause(self) -> None:
+        if self.postponed is None:
+            self._pause.acquire()
+            self.postponed = []
+        self.lock.release()
+        try:
+            self.read_earlier()
+        finally:
+            self.lock.acquire()
+
+    # Holding and writing
 
     @property
     def step_count(self) -> int:
@@ -183,8 +299,13 @@ class Ledger(StoredSession):
 
     def leave_to_parent(self) -> None:
         """In a child: the lease is the parent's, and a thread of its may have been in mid-event."""
-        self._stale |= self.lease is not None or not self.lock.acquire(blocking=False)
-        self.lock, self.lease, self._unreleased, self.shown = threading.RLock(), None, None, None
+        is_whole = self.postponed is None and self.lock.acquire(blocking=False)
+        if self.lease is not None or not is_whole:
+            if is_whole and not (self._stale or self._is_instant):
+                self.shown = self.shown or self._journal.view()
+            self._stale = True
+        self.lock, self._pause = threading.RLock(), threading.RLock()
+        self.lease = self._unreleased = self.postponed = None
 
     @property
     def latest(self) -> Machine:
@@ -215,7 +336,10 @@ class Ledger(StoredSession):
             with self.lock:
                 if not self._is_instant:
                     self.shown = book.view()
-                made, rows = book.append(event, now)
+                if self._has_unread:
+                    made, rows = self._pausing(book.append, event, now)
+                else:  # a call less, for nearly every event
+                    made, rows = book.append(event, now)
                 if book.unsaved:
                     made = [*book.unsaved[0].effects, *made]
                     rows, book.unsaved = [*book.unsaved, *rows], []
@@ -260,7 +384,7 @@ class Ledger(StoredSession):
         if (status := status_of(machine)) is not self._status:
             commit.status = self._status = status
         if book.checkpoint_due:
-            commit.checkpoint = book.checkpoint(rows)
+            commit.checkpoint = self._pausing(book.checkpoint, rows)
         commit.blobs = rows[-1].blobs
         return commit
 

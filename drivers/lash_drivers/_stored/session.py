@@ -105,9 +105,12 @@ class StoredSession:
         """Replay the next rows, and say whether they matched."""
         rows = self.store.rows(self.id, self.head + 1, _PAGE)
         with self.lock:
-            self._stale = self._has_followed = True  # it stays stale if this raises
-            self._stale = self._journal.follow(rows) < len(rows)
-            return not self._stale
+            return self._replay(rows)
+
+    def _replay(self, rows: Sequence[Row]) -> bool:
+        self._stale = self._has_followed = True  # it stays stale if this raises
+        self._stale = self._journal.follow(rows) < len(rows)
+        return not self._stale
 
     def rows(self, start: int = 0) -> Iterator[Row]:
         """Yield the journal's rows from index `start`, a page at a time."""

@@ -201,6 +201,8 @@ class JobSession(Protocol):
     compiled: CompiledAgent
     deps: Any
     blocks: bool
+    store_blocks: bool
+    """Whether `attach` and `read` block. A `Performer`'s may, though nothing else of it does."""
     is_backlog: bool
     """Whether it is one of the many that `resume_abandoned` has taken up."""
     prefetched: Prefetched
@@ -224,6 +226,9 @@ class JobSession(Protocol):
 
     def look_for(self, job: Job, what: str, fn: Callable[[Machine], T]) -> T:
         """Do as `look`, for the user's code: a replay must be able to show it the same."""
+
+    def read_earlier(self) -> None:
+        """Read what a recap has left in the store. It may block, whatever `blocks` says."""
 
     def emit(self, event: events.ModelStreamed | events.ToolProgressed) -> None: ...
 
@@ -262,6 +267,11 @@ class JobSession(Protocol):
 async def through(session: JobSession, io: Io, fn: Callable[..., T], *args: Any) -> T:
     """Call one of a session's methods, off the event loop if it blocks."""
     return await io.blocking(fn, *args) if session.blocks else fn(*args)
+
+
+async def through_store(session: JobSession, io: Io, fn: Callable[..., T], *args: Any) -> T:
+    """Do as `through`, for `attach` or `read`."""
+    return await io.blocking(fn, *args) if session.store_blocks else fn(*args)
 
 
 async def through_for_caller(session: JobSession, io: Io, fn: Callable[[], T]) -> T:

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from lash_drivers._base.waiting import Io, signal_nap
-from lash_py import Missed, Step, effects
+from lash_py import ConfigError, Missed, Step, effects
 
 SUBSCRIBER_BUFFER = 256
+
+PARENTS = "this stream or subscription belongs to the process that forked this one: make another"
 
 
 class Listener:
@@ -22,7 +24,7 @@ class Listener:
         self._on_close = on_close
         self._lock = threading.Lock()
         self._missed = 0
-        self._ended = False
+        self._ended = self._is_parents = False
         self._wakes: tuple[Callable[[], object], ...] = ()
 
     def push(self, step: Step) -> None:
@@ -51,6 +53,16 @@ class Listener:
         for wake in wakes:
             wake()
 
+    def leave_to_parent(self) -> None:
+        """In a child: nothing will push to it. Its locks and sleeping readers are the parent's."""
+        self._lock, self._on_close, self._wakes = threading.Lock(), lambda _: None, ()
+        self._ended = self._is_parents = True
+        self.clear()
+
+    def check_process(self) -> None:
+        if self._is_parents:
+            raise ConfigError(PARENTS)
+
     def ready(self) -> Step | None:
         """Give a step that has come, with no wait. A listener with a limit must use `next`."""
         try:
@@ -67,6 +79,7 @@ class Listener:
                 if self._steps:
                     return self._steps.popleft()
                 if self._ended:
+                    self.check_process()
                     return None
                 nap = getattr(io, "nap", None)
                 wake, asleep = nap() if nap else signal_nap(io)
@@ -82,11 +95,13 @@ class Listener:
 
 
 class Sink(Protocol):
-    """Where steps go. Neither method may block."""
+    """Where steps go. No method may block."""
 
     def push(self, step: Step) -> None: ...
 
     def close(self) -> None: ...
+
+    def leave_to_parent(self) -> None: ...
 
 
 class Listeners:

@@ -19,7 +19,7 @@ from lash_drivers._schema.results import to_content, to_json
 from lash_drivers._work import words
 from lash_drivers._work.context import context_for, run_hook
 from lash_drivers._work.failures import Failure, describe, failure_of
-from lash_drivers._work.job import Job, Spawned, through
+from lash_drivers._work.job import Job, Spawned, through_store
 from lash_drivers._work.scope import Scope
 from lash_drivers.models import Model
 from lash_drivers.tools import InvalidArguments, UnknownTool
@@ -36,6 +36,7 @@ from lash_py import (
     ModelError,
     ModelErrorKind,
     ModelRequest,
+    ProtocolError,
     Purpose,
     Rule,
     StoreError,
@@ -92,8 +93,11 @@ class ModelCall:
 
     def read(self, attachment: Attachment) -> bytes:
         session = self._job.session
-        data = session.prefetched.blobs.get(attachment.sha256)
-        return session.read(attachment) if data is None else data
+        if (data := session.prefetched.blobs.get(attachment.sha256)) is not None:
+            return data
+        if why := session.prefetched.lost.get(attachment.sha256):
+            raise ProtocolError(why)
+        return session.read(attachment)
 
     @property
     def cancelled(self) -> bool:
@@ -116,7 +120,7 @@ async def call_model(job: Job[effects.CallModel], io: Io) -> events.Event:
         model = model_for(compiled.member(effect.request.agent_id), effect.request)
         awaited = hasattr(model, "reply_async" if io.is_async else "async_only")
         reply = getattr(model, "reply_async" if awaited else "reply")
-        if awaited and job.session.blocks:
+        if awaited and job.session.store_blocks:
             await _prefetch(job, io)
         if compiled.accounts:
             outcome = await _accounted(job, io, model.name, reply, awaited)
@@ -312,7 +316,7 @@ async def check_attachments(job: Job, parts: tuple[Any, ...], io: Io) -> None:
     for part in parts:
         if isinstance(part, Attachment):
             with contextlib.suppress(StoreError):  # a result must not be lost for want of a look
-                await through(job.session, io, job.session.read, part)
+                await through_store(job.session, io, job.session.read, part)
 
 
 async def run_task_tool(job: Job[effects.SpawnTask], io: Io) -> events.Event:

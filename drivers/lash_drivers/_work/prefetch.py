@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable
 
 from lash_py import Attachment, Message, ModelRequest, ProtocolError
@@ -11,10 +10,11 @@ from lash_py import Attachment, Message, ModelRequest, ProtocolError
 class Prefetched:
     """It lasts until its session comes to rest. A run's messages grow, so each is seen once."""
 
-    __slots__ = ("_seen", "blobs")
+    __slots__ = ("_seen", "blobs", "lost")
 
     def __init__(self) -> None:
         self.blobs: dict[str, bytes] = {}
+        self.lost: dict[str, str] = {}  # why, of those that the store lacks
         self._seen: dict[str, tuple[int, Message]] = {}  # by run: how many, and the last of them
 
     def missing(self, request: ModelRequest) -> list[Attachment]:
@@ -29,12 +29,14 @@ class Prefetched:
 
     def fetch(self, attachments: Iterable[Attachment], read: Callable[[Attachment], bytes]) -> None:
         for each in attachments:
-            with contextlib.suppress(ProtocolError):  # the model hears of it, if it asks
+            try:
                 self.blobs[each.sha256] = read(each)
+            except ProtocolError as error:  # the model hears of it, if it asks
+                self.lost[each.sha256] = str(error)
 
     def clear(self) -> None:
-        if self._seen or self.blobs:
-            self.blobs, self._seen = {}, {}
+        if self._seen or self.blobs or self.lost:
+            self.blobs, self.lost, self._seen = {}, {}, {}
 
 
 def _parts(message: Message) -> Iterable[object]:

@@ -187,7 +187,8 @@ class ChatApp:
             session = await self._session(request)
         except SessionNotFound:
             return Response(status_code=204)
-        if (thread := await self._read(session)).is_empty and session.is_idle:
+        thread = await self._read(session)
+        if thread.is_empty and following.look(session, attrgetter("is_idle")):
             return Response(status_code=204)
         asked = ui.ChatRequest(request.path_params["id"])
         relay = await self._act(request, session, thread, asked, self._ai_sdk_writer)

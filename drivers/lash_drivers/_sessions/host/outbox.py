@@ -33,6 +33,9 @@ class Outbox(Audience):
     def close(self) -> None:
         pass
 
+    def leave_to_parent(self) -> None:
+        """Nobody waits on it: the loop polls the host, which has a new one."""
+
     def take(self) -> list[News]:
         with self._lock:
             news, self.news = self.news, []

@@ -11,7 +11,7 @@ from lash_drivers._agent.compiled import CompiledAgent
 from lash_drivers._base.misuse import must_await
 from lash_drivers._work.context.view import ContextView, DepsT, Levels
 from lash_drivers._work.handles import AsyncChildRun, AsyncOutsideTask
-from lash_drivers._work.job import Spawned, through
+from lash_drivers._work.job import Spawned, through, through_store
 from lash_drivers.models import Model
 from lash_drivers.tools import Availability
 from lash_py import (
@@ -41,15 +41,25 @@ class AsyncToolContext(ContextView[DepsT]):
         """Wait for a cancel, for at most `timeout` seconds, and say whether it came."""
         return await self._io.wait(self._job.stop, timeout)
 
+    async def load_history(self) -> None:
+        """Have a long session's earlier history read and decoded, off the event loop.
+
+        Await it before you use messages that a summary has replaced, the history of a run that has
+        ended, or, in a session of over 256 finished tasks, `tasks` or `outside_task`. Without it
+        they give the same values, but may stop the loop while the store is read.
+        """
+        (await self._io.for_caller(self._session.read_earlier)).result()
+
     @must_await
     async def attach(self, data: bytes, media_type: str, *, name: str = "") -> Attachment:
         """Store bytes with the session, and give the `Attachment` that refers to them."""
-        return await through(self._session, self._io, self._session.attach, data, media_type, name)
+        session = self._session
+        return await through_store(session, self._io, session.attach, data, media_type, name)
 
     @must_await
     async def read(self, attachment: Attachment) -> bytes:
         """Give the bytes of one of the session's attachments."""
-        return await through(self._session, self._io, self._session.read, attachment)
+        return await through_store(self._session, self._io, self._session.read, attachment)
 
     @must_await
     async def complete(

@@ -49,6 +49,13 @@ class ToolContext(ContextView[DepsT]):
         """
         return drive(self._async.wait_cancelled(timeout))
 
+    def load_history(self) -> None:
+        """Read a long session's earlier history now, and not when something first needs it.
+
+        Plain code can do without it, since it has a thread of its own to wait on.
+        """
+        drive(self._async.load_history())
+
     def attach(self, data: bytes, media_type: str, *, name: str = "") -> Attachment:
         """Store bytes with the session, and give the `Attachment` that refers to them.
 

@@ -173,7 +173,8 @@ class ContextView(Generic[DepsT]):
     def messages(self, run_id: str | None = None) -> History:
         """Give the history of this run, or of another in the session, as it is now.
 
-        `run_id` is a run's id or a delegation's. An unknown one raises `ContextError`.
+        `run_id` is a run's id or a delegation's. An unknown one raises `ContextError`. In async
+        code, await `load_history` before you reach back past a summary.
         """
         self._session.check_known("messages")
         wanted = run_id or self.run_id

@@ -245,7 +245,7 @@ class _Played(SessionCommands[Any]):
         so_far = Recording(whole.start, done, blobs=whole.blobs, metadata=whole.metadata)
         return so_far if turn is None else one_turn(so_far, turn)
 
-    async def refresh(self) -> None:
+    async def refresh(self, *, history: bool = False) -> None:
         """There is no other process."""
 
     def subscribe(self, **_: Any) -> NoReturn:
