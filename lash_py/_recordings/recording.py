@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
-from attrs import field, frozen
+from attrs import field
 
 from lash_py._archive.entry import Entry, read_entry, write_entry
 from lash_py._archive.recaps import read_archive
@@ -20,6 +20,7 @@ from lash_py._data.plain import to_data
 from lash_py._errors import FormatError
 from lash_py._recordings import redaction, rewrite
 from lash_py._recordings.calls import RecordedCall, calls_in
+from lash_py._values.fields import frozen
 from lash_py._values.history import History
 from lash_py._values.messages import Attachment
 from lash_py.effects import Effect

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from attrs import evolve, frozen
+from attrs import evolve
 
+from lash_py._values.fields import frozen
 from lash_py._values.session import Task, TaskStatus
 
 ORPHANED = "the run was interrupted: the process that ran it ended"

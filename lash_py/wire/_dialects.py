@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field
 
+from lash_py._values.fields import frozen
 from lash_py.wire._files import IMAGES, MP3, PDF, WAV, FileRules, before_base64
 from lash_py.wire._outputs import OutputRules
 from lash_py.wire._schemas import ToolRules
@@ -70,7 +71,7 @@ class Dialect:
     cache_control: bool = False
     binds_thinking: bool = False
     files: FileRules = _CHAT_FILES
-    tools: ToolRules = ToolRules(inline_refs=True)  # noqa: RUF009
+    tools: ToolRules = ToolRules(inline_refs=True)
     output: OutputRules | None = _BY_GRAMMAR
     by_model: Mapping[str, Mapping[str, Any]] = field(factory=dict, hash=False)
 
