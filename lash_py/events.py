@@ -640,6 +640,8 @@ class TaskFailed:
 
     - `task_id`: as for `TaskFinished`.
     - `message`: what the model reads.
+    - `in_doubt`: the work may have taken effect all the same. This matters only for a task that a
+      script started: see `Task.in_doubt`.
     - `retryable`: the task is tried again, if it is a background tool's whose `retry` has an
       attempt left.
     - `retry_after`: the least number of seconds to wait before that.
@@ -649,6 +651,7 @@ class TaskFailed:
 
     task_id: str = field(converter=clean_text)
     message: str = field(converter=clean_text)
+    in_doubt: bool = field(default=False, converter=bool, kw_only=True)
     retryable: bool = field(default=False, converter=bool, kw_only=True)
     retry_after: float | None = field(default=None, converter=maybe_seconds, kw_only=True)
     traceback: str = field(default="", converter=clean_text, kw_only=True)

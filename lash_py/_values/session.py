@@ -175,6 +175,8 @@ class Task:
     - `status`: where it stands.
     - `result`: its result, as JSON, once it has completed.
     - `error`: why it failed or was stopped.
+    - `in_doubt`: a script started it, and it has failed but may have taken effect. Unless it is
+      `repeatable`, the script is stopped if it waits for it, and so cannot start it again.
     - `progress`: what it last said of its work.
     - `created_at`, `updated_at`, `ended_at`: when it began, last changed, and ended, if it has.
     - `agent_id`, `run_id`: set for a delegation. `session.history(run_id)` gives its messages.
@@ -212,6 +214,7 @@ class Task:
     reminder: str | None = field(default=None, kw_only=True)
     due_at: float | None = field(default=None, kw_only=True)
     every: float | None = field(default=None, kw_only=True)
+    in_doubt: bool = field(default=False, kw_only=True)
 
 
 @tagged("cancel_receipt")

@@ -183,7 +183,9 @@ def _recover_tasks(s: State, live: dict[str, Task]) -> None:
             error = task.error
             if task_id not in live and s.jobs[task_id].crashes >= crashes.MOST:
                 error = words.MAY_HAVE_RUN.format(why=words.KEPT_CRASHING)
-            tasks.end(s, task_id, task.status, result=task.result, error=error)
+            has_failed = task.status is TaskStatus.FAILED
+            in_doubt = has_failed and (task_id not in live or live[task_id].in_doubt)
+            tasks.end(s, task_id, task.status, result=task.result, error=error, in_doubt=in_doubt)
             continue
         _strand(s, task_id, live)
         if task_id in orphaned and s.crashes.get(task_id, 0) >= crashes.MOST:
@@ -220,7 +222,7 @@ def _strand(s: State, task_id: str, live: dict[str, Task]) -> None:
                 child.foreground = False
         else:
             error = LOST if task.reminder is None else words.OWNER_ENDED
-            tasks.end(s, each, TaskStatus.FAILED, error=error)
+            tasks.end(s, each, TaskStatus.FAILED, error=error, in_doubt=task.reminder is None)
 
 
 def _as_now_configured(s: State, task: Task) -> Task:

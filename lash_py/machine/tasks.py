@@ -124,7 +124,7 @@ def on_failed(s: State, event: TaskFailed) -> None:
         s.publish(owner, ToolRaised(event.traceback, task_id=event.task_id))
     _end_attempt(s, event.task_id, cut_off=False)
     if not (event.retryable and _retry(s, event.task_id, event.retry_after)):
-        end(s, event.task_id, TaskStatus.FAILED, error=event.message)
+        end(s, event.task_id, TaskStatus.FAILED, error=event.message, in_doubt=event.in_doubt)
 
 
 def on_timer(s: State, task_id: str, timer_id: int) -> None:
@@ -136,7 +136,7 @@ def on_timer(s: State, task_id: str, timer_id: int) -> None:
     _end_attempt(s, task_id, cut_off=True)
     if not (s.tasks[task_id].repeatable and _retry(s, task_id, None)):
         why = words.TIMED_OUT.format(seconds=execution.timeout)
-        end(s, task_id, TaskStatus.FAILED, error=words.MAY_HAVE_RUN.format(why=why))
+        end(s, task_id, TaskStatus.FAILED, error=words.MAY_HAVE_RUN.format(why=why), in_doubt=True)
 
 
 def _retry(s: State, task_id: str, hint: float | None) -> bool:
@@ -170,6 +170,7 @@ def end(
     *,
     result: Any = None,
     error: str | None = None,
+    in_doubt: bool = False,
     quiet: bool = False,
 ) -> None:
     """End a running task. Its owner hears of it once: from a wait, or else from a notice."""
@@ -179,6 +180,9 @@ def end(
     s.jobs.pop(task_id, None)
     s.progress.pop(task_id, None)
     s.holds.pop(task_id, None)
+    # Only a script's task is marked, so journals from before there were scripts replay as they ran.
+    if in_doubt and task.call and task.call.script_id:
+        task = evolve(task, in_doubt=True)
     task = save(s, evolve(task, status=status, result=result, error=error, ended_at=s.now))
     tree.unlink(s, task)
 
@@ -226,7 +230,7 @@ def doubt_of_script(wait: ToolCall, task: Task) -> str:
     """
     if not (wait.script_id and task.call and task.call.script_id == wait.script_id):
         return ""
-    if task.repeatable or task.agent_id or words.DOUBT not in (task.error or ""):
+    if task.repeatable or not task.in_doubt:
         return ""
     return words.TASK_IN_DOUBT.format(id=task.id, error=task.error)
 

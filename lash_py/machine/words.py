@@ -189,7 +189,6 @@ SUMMARY = "The earlier conversation has been replaced by this summary:\n{summary
 
 SCRIPTS_ONLY = "{name} can be called only in a script: use `run_script`."
 NOT_FOR_SCRIPTS = "The call was denied: a script may not call {name}."
-DOUBT = "may or may not have taken effect"  # all that marks such a failure of a task
 TASK_IN_DOUBT = 'Task "{id}" failed: {error}'
 SCRIPT_ENDED = "its script ended"
 SCRIPT_FAILED = "The script failed.\n{error}"

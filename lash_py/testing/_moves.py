@@ -98,7 +98,8 @@ def an_answer(dice: Dice, machine: Machine, to: Awaited) -> events.Event:
             return events.Answered(to.id, _a_decision(dice, to), at=given)
         case effects.SpawnTask(task=task) | (Task() as task):
             if dice.chance(0.3):
-                return events.TaskFailed(task.id, "it broke", **_a_failure(dice))
+                in_doubt = bool(task.call and task.call.script_id) and dice.chance(0.5)
+                return events.TaskFailed(task.id, "it broke", in_doubt=in_doubt, **_a_failure(dice))
             result = dice.pick(["ok", None, {"rows": [1, 2]}, "long " * 300])
             return events.TaskFinished(task.id, result, writes=_some_writes(dice))
     raise ValueError(f"{to!r} takes no answer")

@@ -418,7 +418,13 @@ UNTIL_PAID = """
 
 
 @pytest.mark.parametrize(
-    ("ending", "charges"), [(ReadTimeout(), 1), (object(), 1), (ToolError("no"), 2)]
+    ("ending", "charges"),
+    [
+        (ReadTimeout(), 1),
+        (object(), 1),
+        (ToolError("no"), 2),
+        (ToolError("an earlier charge may or may not have taken effect"), 2),
+    ],
 )
 def test_nor_a_background_call_that_it_waits_for(anywhere, ending, charges):
     @tool(background=True)
@@ -428,7 +434,16 @@ def test_nor_a_background_call_that_it_waits_for(anywhere, ending, charges):
         return ending
 
     (session := anywhere.session(writer(UNTIL_PAID, tools=[charge]))).run("go")
-    assert len(session.tasks) == charges
+    assert [each.in_doubt for each in session.tasks] == [charges == 1] * charges
+    check(session)
+
+
+def test_nor_a_function_that_its_call_spawned_and_whose_result_is_lost(driver):
+    def charge(ctx: ToolContext) -> dict[str, str]:
+        return {"task_id": ctx.spawn(lambda: object()).id}
+
+    (session := driver.session(writer(UNTIL_PAID, tools=[charge], tasks=True))).run("go")
+    assert [each.in_doubt for each in session.tasks] == [True]
     check(session)
 
 

@@ -658,6 +658,20 @@ def _():
     )
 
 
+@case("t1 is wrongly marked")
+def _():
+    failed = ev.TaskFailed("t1", "No reply.", in_doubt=True)
+    scripting("build").forge(failed, setting(Task, in_doubt=False))
+
+
+@case("a script read of t1, which is in doubt")
+def _():
+    s = scripting("build")
+    s.send(ev.TaskFailed("t1", "No reply.", in_doubt=True))
+    waits = ev.ScriptRan(s.newest(fx.RunScript).id, [call("wait_task", task_id="t1")])
+    s.forge(waits, setting(ToolResult, error=None, content='{"task_id":"t1"}'))
+
+
 @case(r"call_1.1 did not wait for \['call_2'\]")
 def _():
     s = started(scripts=lash_py.Scripts(), tools=[ToolSpec("add"), ToolSpec("write", serial=True)])

@@ -35,39 +35,38 @@ _CUT_OFF = re.compile(
 
 @frozen
 class Failure:
-    """What went wrong in a call or a task, ready for its event."""
+    """What went wrong in a call or a task, ready for its event.
+
+    `doubt` is set if the work never learnt what became of something that it began, which may
+    therefore have taken effect. It is the kind that stops a script: `timeout` or `interrupted`.
+    """
 
     message: str
     kind: ErrorKind = ErrorKind.FAILED
     retryable: bool = False
     retry_after: float | None = None
     traceback: str = ""
-    timed_out: bool = False  # the tool itself gave up waiting for something
-    unanswered: bool = False  # it was cut off, or passed the call on and never learnt the outcome
+    doubt: ErrorKind | None = None
 
 
 def failure_of(error: BaseException, session_id: str, *, is_aborted: bool) -> Failure:
     """Describe what a tool has raised, while that is being handled."""
     kind = type(cause := _alone(error))
-    # Few clients' time-outs are a `TimeoutError`, but all are named for what they are.
-    timed_out = any("Timeout" in each.__name__ for each in kind.__mro__)
-    unanswered = any(map(_leaves_doubt, _causes(cause)))
     if issubclass(kind, ToolError):
         hint, retryable = _read(cause, "retry_after"), _read(cause, "retryable") is True
         hint = hint if isinstance(hint, int | float) and abs(hint) < math.inf else None
-        return Failure(
-            describe(cause),
-            retryable=retryable,
-            retry_after=hint,
-            timed_out=timed_out,
-            unanswered=unanswered,
-        )
+        return Failure(describe(cause), retryable=retryable, retry_after=hint, doubt=_doubt(cause))
     if issubclass(kind, ContextError) or is_aborted:
         return Failure(describe(cause))
     log.exception("a tool of session %r raised", session_id)
-    return Failure(
-        describe(cause), traceback=format_error(error), timed_out=timed_out, unanswered=unanswered
-    )
+    return Failure(describe(cause), traceback=format_error(error), doubt=_doubt(cause))
+
+
+def _doubt(error: BaseException) -> ErrorKind | None:
+    # Few clients' time-outs are a `TimeoutError`, but all are named for what they are.
+    if any("Timeout" in each.__name__ for each in type(error).__mro__):
+        return ErrorKind.TIMEOUT
+    return ErrorKind.INTERRUPTED if any(map(_leaves_doubt, _causes(error))) else None
 
 
 def _causes(error: BaseException) -> Iterator[list[BaseException]]:
@@ -143,7 +142,7 @@ def failed(effect: object, why: str, kind: ErrorKind = ErrorKind.FAILED) -> even
         case effects.CallTool(id=id):
             return events.ToolFailed(id, why, kind=kind)
         case effects.SpawnTask(task=task):
-            return events.TaskFailed(task.id, why)
+            return events.TaskFailed(task.id, why, in_doubt=kind is ErrorKind.INTERRUPTED)
         case effects.Check(id=id):
             return events.Checked(id, Deny(words.CHECK_FAILED.format(why=why)))
         case effects.RunScript(id=id):

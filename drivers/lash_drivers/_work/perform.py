@@ -29,7 +29,6 @@ from lash_py import (
     AssistantMessage,
     Attachment,
     ConfigError,
-    Content,
     Delta,
     ErrorKind,
     LashError,
@@ -246,25 +245,31 @@ async def _search(scope: Scope, member: CompiledAgent, io: Io, query: str, limit
     return {"tools": found}
 
 
-class _Typed:
-    """Converts the result of a script's call, and notes whether it was a value other than text.
+class _Converter:
+    """Converts a result, and notes what a script needs to know of it.
 
-    Text that a hook gives in place of such a value is taken for a rewriting of its JSON.
+    - `has_returned`: there was a result, so the work has run, even if it fails from here on.
+    - `is_json`: it was a value other than text. Text that a hook gives in place of such a value is
+      taken for a rewriting of its JSON.
     """
 
     is_json = has_returned = False
 
-    def __call__(self, value: Any) -> Content:
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self._convert = convert
+
+    def __call__(self, value: Any) -> Any:
         self.has_returned = True
-        content = to_content(value)
-        self.is_json |= isinstance(content, str) and not isinstance(value, str)
-        return content
+        converted = self._convert(value)
+        self.is_json |= isinstance(converted, str) and not isinstance(value, str)
+        return converted
 
 
 async def call_tool(job: Job[effects.CallTool], io: Io) -> events.Event:
     effect = job.effect
     scope = Scope(job, effect.call)
-    convert = _Typed() if job.session.compiled.has_scripts and effect.call.script_id else to_content
+    is_scripted = job.session.compiled.has_scripts and effect.call.script_id
+    convert = _Converter(to_content) if is_scripted else to_content
     outcome = await _invoke(scope, effect.call, io, convert)
     if job.session.compiled.has_after_tool:
         outcome = await _after_tool(scope, scope.call or effect.call, outcome, io, convert)
@@ -275,10 +280,10 @@ async def call_tool(job: Job[effects.CallTool], io: Io) -> events.Event:
             event = events.ToolFinished(
                 effect.id, outcome, writes=scope.writes(), output=scope.output
             )
-            return evolve(event, is_json=convert.is_json) if type(convert) is _Typed else event
+            return evolve(event, is_json=convert.is_json) if type(convert) is _Converter else event
         except LashError as error:
             outcome = Failure(str(error))
-    if type(convert) is _Typed and outcome.kind is ErrorKind.FAILED:
+    if type(convert) is _Converter and outcome.kind is ErrorKind.FAILED:
         outcome = await _for_script(job, outcome, io, has_returned=convert.has_returned)
     return events.ToolFailed(
         effect.id,
@@ -294,9 +299,9 @@ async def _for_script(
     job: Job[effects.CallTool], failure: Failure, io: Io, *, has_returned: bool
 ) -> Failure:
     """Give a failure that may have taken effect a kind that a script's retry loop cannot catch."""
-    if failure.timed_out:
+    if failure.doubt is ErrorKind.TIMEOUT:
         return evolve(failure, message=_with_doubt(failure.message), kind=ErrorKind.TIMEOUT)
-    if not (has_returned or failure.unanswered):
+    if not (has_returned or failure.doubt):
         return failure
     with contextlib.suppress(Exception):  # a tool that cannot be looked up is not known to be safe
         catalog = job.session.compiled.member(job.effect.agent_id).catalog
@@ -322,32 +327,24 @@ async def check_attachments(job: Job, parts: tuple[Any, ...], io: Io) -> None:
 async def run_task_tool(job: Job[effects.SpawnTask], io: Io) -> events.Event:
     call = job.effect.task.call
     assert call is not None, "a task is a background tool's call, or a spawned function"
-    scope = Scope(job, call)
-    returned = []
-
-    def convert(value: Any) -> Any:
-        returned.append(True)
-        return to_json(value)
-
+    scope, convert = Scope(job, call), _Converter(to_json)
     outcome = await _invoke(scope, call, io, convert)
-    if returned and isinstance(outcome, Failure):
-        outcome = evolve(outcome, unanswered=True)
-    return await _end_task(job.effect.task.id, scope, outcome, io)
+    return await _end_task(job.effect.task.id, scope, outcome, io, convert)
 
 
 async def run_function(spawned: Spawned, job: Job[effects.SpawnTask], io: Io) -> events.Event:
     fn, args = spawned.fn, spawned.args
-    scope = Scope(job, job.effect.task.call)
+    scope, convert = Scope(job, job.effect.task.call), _Converter(to_json)
     try:
         call, awaited = partial(fn, *args), is_async(fn)
         if wanted := context_parameter(fn):
             call = _with_context(fn, args, wanted, context_for(scope, io, is_async=awaited))
-        outcome = to_json(await io.call(call, awaited))
+        outcome = convert(await io.call(call, awaited))
     except BaseException as error:
         if io.is_interrupt(error):
             raise
         outcome = failure_of(error, job.session.id, is_aborted=job.stop.done)
-    return await _end_task(job.effect.task.id, scope, outcome, io)
+    return await _end_task(job.effect.task.id, scope, outcome, io, convert)
 
 
 def _with_context(fn: Callable[..., Any], args: tuple[Any, ...], name: str, context: Any) -> Any:
@@ -358,21 +355,23 @@ def _with_context(fn: Callable[..., Any], args: tuple[Any, ...], name: str, cont
     return partial(fn, *args[:position], context, *args[position:])
 
 
-async def _end_task(task_id: str, scope: Scope, outcome: Any, io: Io) -> events.Event:
+async def _end_task(
+    task_id: str, scope: Scope, outcome: Any, io: Io, convert: _Converter
+) -> events.Event:
     if scope.job.session.compiled.has_after_tool and scope.call is not None:
-        outcome = await _after_tool(scope, scope.call, outcome, io, to_json)
+        outcome = await _after_tool(scope, scope.call, outcome, io, convert)
     if not isinstance(outcome, Failure):
         try:
             return events.TaskFinished(task_id, outcome, writes=scope.writes())
         except LashError as error:
-            outcome = Failure(str(error), unanswered=True)
-    # A script that waits for this task is stopped by these words, as a task's failure has no kind.
+            outcome = Failure(str(error))
     is_withheld = outcome.kind is ErrorKind.DENIED
-    if scope.call and scope.call.script_id and (outcome.unanswered or is_withheld):
-        outcome = evolve(outcome, message=_with_doubt(outcome.message))
+    may_have_run = outcome.doubt or convert.has_returned or is_withheld
+    in_doubt = bool(may_have_run and scope.call and scope.call.script_id)
     return events.TaskFailed(
         task_id,
-        outcome.message,
+        _with_doubt(outcome.message) if in_doubt else outcome.message,
+        in_doubt=in_doubt,
         retryable=outcome.retryable,
         retry_after=outcome.retry_after,
         traceback=outcome.traceback,

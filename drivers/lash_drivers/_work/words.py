@@ -6,7 +6,7 @@ These go into events, which a replay takes from the record, so a rewording needs
 INTERRUPTED = "The call was interrupted. It may or may not have taken effect."
 NOT_STARTED = "The work was cancelled before it started."
 RESULT_LOST = "The call ran, so do not repeat it, but its result is lost. {why}"
-DOUBT = "may or may not have taken effect"
+DOUBT = "may or may not have taken effect"  # an error that has this needs no GAVE_UP
 GAVE_UP = "{why}. It may or may not have taken effect; check before you try it again."
 WITHHELD = "The call ran, but its result is withheld, because a hook that checks results failed."
 NOT_STORED = "The work ran, but its result could not be stored ({why})."

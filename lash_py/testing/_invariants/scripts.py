@@ -9,6 +9,7 @@ from attrs import Factory, define
 
 from lash_py import effects, events
 from lash_py._values.messages import ErrorKind, ToolCall, ToolResult
+from lash_py._values.session import TaskStatus
 from lash_py.machine.state import State
 from lash_py.testing._invariants.ledger import Ledger, SeenRun, Watcher, require
 
@@ -55,6 +56,11 @@ class ScriptWatcher(Watcher):
     def on_effect(self, event: events.Event, effect: effects.Effect) -> None:
         if type(effect) is effects.RunScript:
             self._wake(effect)
+        elif type(effect) is effects.UpdateTask and isinstance(event, events.TaskFailed):
+            task = effect.task
+            if task.id == event.task_id and task.status is TaskStatus.FAILED:
+                is_due = event.in_doubt and bool(task.call and task.call.script_id)
+                require(task.in_doubt == is_due, "run once", "{} is wrongly marked", task.id)
         elif type(effect) is effects.CallTool:
             call, settings = effect.call, self.ledger.agents[effect.agent_id].scripts
             is_never = settings and any(fnmatchcase(call.name, each) for each in settings.never)
@@ -82,11 +88,20 @@ class ScriptWatcher(Watcher):
             self.scripts[item.script_id].arrived.append(_number(item.call_id))
             if item.error is ErrorKind.INTERRUPTED:
                 self.in_doubt.add(item.script_id)
+            elif item.name == "wait_task" and item.error is None:
+                self._check_outcome(item)
         elif type(item) is ToolResult and item.call_id in self.scripts:
             del self.scripts[item.call_id]
             self.in_doubt.discard(item.call_id)
             left = [each.id for each in run.calls.values() if each.script_id == item.call_id]
             require(not left, FAITHFUL, "{} outlived their script", left)
+
+    def _check_outcome(self, wait: ToolResult) -> None:
+        for task in self.ledger.tasks.values():
+            is_its_own = task.call and task.call.script_id == wait.script_id
+            if is_its_own and task.in_doubt and not task.repeatable:
+                is_read = wait.text.startswith(f'{{"task_id":"{task.id}"')
+                require(not is_read, "run once", "a script read of {}, which is in doubt", task.id)
 
     def after(self, event: events.Event) -> None:
         require(not self.in_doubt, "run once", "{} went on after an interruption", self.in_doubt)

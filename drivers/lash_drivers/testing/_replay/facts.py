@@ -164,6 +164,7 @@ def of_answer(event: events.Event, subject: str) -> Facts:
             facts[result] = as_text(event.result)
         case events.ToolFailed() | events.TaskFailed():
             kind = getattr(event, "kind", "failed") + ", retryable" * event.retryable
+            kind += ", in doubt" * getattr(event, "in_doubt", False)
             facts[result] = f"error ({kind}): {event.message}"
         case events.TaskReported():
             facts[result] = f"first, a report: {event.text}"
