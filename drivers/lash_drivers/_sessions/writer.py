@@ -19,8 +19,7 @@ from lash_drivers._base.log import log
 from lash_drivers._sessions.audience import Audience
 from lash_drivers._sessions.commits import Committer
 from lash_drivers._sessions.services import Services
-from lash_drivers._stored.answers import check_fits, marked
-from lash_drivers._stored.expiry import dated, has_expired
+from lash_drivers._stored.answers import check_fits, dated, has_expired, marked
 from lash_drivers._stored.ledger import Ledger
 from lash_drivers._stored.session import StoredSession, after, is_open, will_count
 from lash_drivers._work.job import Key

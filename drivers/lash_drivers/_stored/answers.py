@@ -1,20 +1,25 @@
-"""What a driver does with an answer before the machine gets it."""
+"""What a driver does with an answer before the machine gets it: mark it, check it and date it.
+
+Whether it is in time goes by when it was given, and not by when it is taken.
+"""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 
 from attrs import evolve
 
 from lash_drivers._schema.problems import Mismatch, listed
 from lash_drivers._schema.validator import Validator
-from lash_drivers._stored.ledger import new_nonce
 from lash_py import Approve, Machine, ProtocolError, Question, QuestionKind, Refuse, Rule, events
 
 
 def marked(event: events.Answered, machine: Machine) -> events.Answered:
     """Give an answer a nonce, unless the first release may take it, which would throw it away."""
-    return evolve(event, nonce=new_nonce()) if machine.follows(Rule.QUESTIONS_ARE_DATED) else event
+    if not machine.follows(Rule.QUESTIONS_ARE_DATED):
+        return event
+    return evolve(event, nonce=os.urandom(6).hex())
 
 
 def check_fits(questions: Iterable[Question], event: events.Answered) -> None:
@@ -31,3 +36,20 @@ def check_fits(questions: Iterable[Question], event: events.Answered) -> None:
     except Mismatch as error:
         lines = [f"question {question.id} takes another answer:", *listed(error, "the answer")]
         raise ProtocolError("\n".join(lines)) from None
+
+
+def dated(questions: Iterable[Question], event: events.Answered, now: float) -> events.Answered:
+    """Note the time on an answer, if its question expires."""
+    if event.at is None and _expiry(questions, event) is not None:
+        return evolve(event, at=now)
+    return event
+
+
+def has_expired(questions: Iterable[Question], event: events.Answered, now: float) -> bool:
+    """Say whether an answer comes too late for a question whose alarm nobody has rung."""
+    expiry = _expiry(questions, event)
+    return expiry is not None and expiry <= (now if event.at is None else event.at)
+
+
+def _expiry(questions: Iterable[Question], event: events.Answered) -> float | None:
+    return next((each.expires_at for each in questions if each.id == event.question_id), None)

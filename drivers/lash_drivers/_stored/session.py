@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
+from lash_drivers._stored.answers import dated
 from lash_drivers._stored.earlier import open_whole
-from lash_drivers._stored.expiry import dated
 from lash_drivers.stores import Letter, Row, Saved, Store
 from lash_py import (
     Attachment,

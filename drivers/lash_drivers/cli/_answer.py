@@ -7,8 +7,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from lash_drivers import StoredSession
-from lash_drivers._stored.answers import check_fits, marked
-from lash_drivers._stored.expiry import dated, has_expired
+from lash_drivers._stored.answers import check_fits, dated, has_expired, marked
 from lash_drivers._stored.session import will_count
 from lash_drivers.cli import _asking, _exits, _options, _post, _stored
 from lash_drivers.cli._terminal import say

@@ -15,7 +15,7 @@ from lash_drivers._agent.choice import AgentSource
 from lash_drivers._api.commands import SessionCommands
 from lash_drivers._sessions.audience import Keyed
 from lash_drivers._sessions.services import DepsFactory
-from lash_drivers._stored.expiry import has_expired
+from lash_drivers._stored.answers import has_expired
 from lash_drivers._stored.session import is_open
 from lash_drivers.sync import Runtime, Session
 from lash_drivers.testing._replay.diff import Difference, Mask, ReplayDiffers, as_text
