@@ -86,6 +86,10 @@ async def untyped_context(ctx):
         (lambda: tool(untyped_context), "such as `ctx: AsyncToolContext`"),
         (lambda: clear_old_results(exclude=None), "tools' names"),
         (lambda: clear_old_results(exclude=[untyped]), "tools' names"),
+        (lambda: Agent(MODEL, compaction=1000), r"write compaction=Compaction\(threshold="),
+        (lambda: Agent(MODEL, limits=10), r"write limits=Limits\(max_model_calls="),
+        (lambda: Agent(MODEL, policy="ask"), r"write policy=Policy\(ask="),
+        (lambda: mcp.McpProvider.stdio(["python", "server.py"]), "one by one"),
         (lambda: Agent(MODEL, tools=untyped), r"write tools=\[...\]"),
         (lambda: Agent(MODEL, instructions=lambda: "x"), r"function of \(metadata, deps\)"),
         (lambda: Agent(MODEL, instructions=lambda m, d, i: "x"), "named `inputs`"),
@@ -225,6 +229,11 @@ def test_an_mcp_server_without_the_extra_gives_its_install_command(monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ConfigError, match=r'pip install "\.\[mcp\]"'):
         mcp.McpProvider.stdio("my-server")
+
+
+def test_a_server_s_arguments_by_keyword_are_told_where_to_go():
+    with pytest.raises(TypeError, match=r"stdio\(command, \*args\)"):
+        mcp.McpProvider.stdio(command="python", args=["server.py"])
 
 
 def test_a_closed_runtime_says_to_open_another(driver):

@@ -63,6 +63,17 @@ def _is(kind: type) -> Callable[[Any, attrs.Attribute[Any], Any], None]:
     return check
 
 
+def _like(kind: type, example: str) -> Callable[[Any, attrs.Attribute[Any], Any], None]:
+    def check(_: Any, setting: attrs.Attribute[Any], value: Any) -> None:
+        if not isinstance(value, kind):
+            raise ConfigError(
+                f"{setting.name} takes a lash_py.{kind.__name__}, not {value!r}: "
+                f"write {setting.name}={kind.__name__}({example}), or leave it out"
+            )
+
+    return check
+
+
 def _all_of(kind: type, given: Any, name: str) -> tuple[Any, ...]:
     for each in (held := _several(given, name)):
         if not isinstance(each, kind):
@@ -185,9 +196,11 @@ class Agent(Generic[OutputT]):
     tools: tuple[ToolSource, ...] = field(default=(), converter=_tools, kw_only=True)
     subagents: tuple[Agent[Any], ...] = field(default=(), converter=_subagents, kw_only=True)
     hidden: bool = field(default=False, validator=_is(bool), kw_only=True)
-    policy: Policy = field(default=Policy(), kw_only=True)
+    policy: Policy = field(default=Policy(), validator=_like(Policy, 'ask=["pay"]'), kw_only=True)
     hooks: tuple[Hooks, ...] = field(default=(), converter=_hooks, kw_only=True)
-    limits: Limits = field(default=Limits(), kw_only=True)
+    limits: Limits = field(
+        default=Limits(), validator=_like(Limits, "max_model_calls=20"), kw_only=True
+    )
     output: type[OutputT] | UnionType | None = field(default=None, kw_only=True)
     native_output: bool = field(default=False, validator=_is(bool), kw_only=True)
     goals: bool = field(default=False, validator=_is(bool), kw_only=True)
@@ -197,7 +210,9 @@ class Agent(Generic[OutputT]):
     scripts: Scripts | bool = field(default=False, kw_only=True)
     on_question: Callable[[Question], Any] | None = field(default=None, kw_only=True)
     recovery: Recovery | str = field(default=Recovery.ASK, kw_only=True)
-    compaction: Compaction = field(default=Compaction(), kw_only=True)
+    compaction: Compaction = field(
+        default=Compaction(), validator=_like(Compaction, "threshold=100_000"), kw_only=True
+    )
     compaction_model: Model | None = field(default=None, converter=_maybe_model, kw_only=True)
     prices: Mapping[str, Pricer] = field(factory=dict, converter=to_prices, kw_only=True)
 

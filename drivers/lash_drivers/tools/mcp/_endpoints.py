@@ -50,15 +50,18 @@ def _text(value: Any, what: str) -> str:
     return value
 
 
+ONE_BY_ONE = 'give the arguments one by one: stdio("python", "server.py"), or stdio(command, *args)'
+
+
 class Stdio:
     """A child process."""
 
     def __init__(
         self, command: Any, args: Sequence[Any], env: Mapping[str, str] | None, cwd: Any
     ) -> None:
+        if any(isinstance(each, list | tuple) for each in (command, *args)):
+            raise ConfigError(ONE_BY_ONE)
         self._command = _text(command, "the command")
-        if any(isinstance(each, list | tuple) for each in args):
-            raise ConfigError('give the arguments one by one: stdio("python", "server.py")')
         self._args = [_text(each, "each argument") for each in args]
         self._env = {name: _text(each, f"env[{name!r}]") for name, each in (env or {}).items()}
         self._cwd = None if cwd is None else _text(cwd, "cwd")

@@ -23,7 +23,15 @@ from lash_drivers.tools._protocol import (
     to_spec,
 )
 from lash_drivers.tools.mcp import _translate
-from lash_drivers.tools.mcp._endpoints import CANCELLED, Endpoint, Http, NotAnswered, Stdio, redact
+from lash_drivers.tools.mcp._endpoints import (
+    CANCELLED,
+    ONE_BY_ONE,
+    Endpoint,
+    Http,
+    NotAnswered,
+    Stdio,
+    redact,
+)
 from lash_py import ConfigError, LashError, ProtocolError, ToolCall, ToolError, jsonio
 
 if TYPE_CHECKING:
@@ -150,6 +158,8 @@ class McpProvider(ToolProvider):
 
         Its standard error is that of this process.
         """
+        if "args" in options:  # as servers' own instructions have it
+            raise TypeError(f"there is no `args=`: {ONE_BY_ONE}")
         return cls(Stdio(command, args, env, cwd), **options)
 
     @classmethod
