@@ -1,6 +1,8 @@
 """Whatever the user's code or lash-py raises, each job gets one answer, and no other is harmed."""
 
 import asyncio
+import contextlib
+import gc
 import logging
 import sys
 
@@ -8,11 +10,13 @@ import anyio
 import pytest
 import trio
 
-from lash_drivers import Agent, Hooks, ToolContext, ToolError, tool
+from lash_drivers import Agent, AsyncToolContext, Hooks, ToolContext, ToolError, tool
+from lash_drivers import asyncio as on_asyncio
 from lash_drivers.testing import FunctionModel, ScriptedTurn
 from lash_py import Policy, TurnFailed
 from lash_py.machine import machine
 from tests.support.behaviour import outcomes, scripted
+from tests.support.drivers import PATIENCE, Driver, start
 
 CALL = ScriptedTurn().tool_call("work").text("Done.")
 
@@ -138,6 +142,107 @@ def test_the_helper_loop_outlives_what_a_tool_does_on_it(lash_sync_runtime, fn):
     runtime = lash_sync_runtime(scripted(CALL, tools=[tool(fn, name="work")]))
     for session in runtime.session(), runtime.session():
         assert (session.run("Go.").text, outcomes(session)) == ("Done.", ["failed"])
+
+
+async def in_a_task(throw):
+    await asyncio.create_task(asyncio.to_thread(throw))
+
+
+async def in_a_group(throw):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(asyncio.to_thread(throw))
+
+
+async def in_a_callback(throw):
+    asyncio.get_running_loop().call_soon(throw)
+    await asyncio.sleep(0)
+
+
+class Neighbours:
+    """Two sessions on the user's loop. While one's call runs, the other's stops the loop."""
+
+    def __init__(self, where, fault, store):
+        async def work(ctx: AsyncToolContext) -> str:
+            self.calls.append(ctx.session_id)
+            if ctx.session_id == "guilty":
+                await where(raising(fault, awaited=False))
+            else:
+                self._began.set()
+                await self._over.wait()
+            return "ok"
+
+        self.agent, self.store, self.calls = scripted(CALL, tools=[work]), store, []
+        self._began, self._over = asyncio.Event(), asyncio.Event()
+
+    async def main(self):
+        async with on_asyncio.Runtime(self.agent, store=self.store) as runtime:
+            sessions = [await runtime.session(each) for each in ("innocent", "guilty")]
+            await sessions[0].send("Go.")
+            await self._began.wait()
+            await sessions[1].send("Go.")
+            assert await sessions[1].wait_idle(timeout=PATIENCE)
+            self._over.set()
+            assert await sessions[0].wait_idle(timeout=PATIENCE)
+            return [outcomes(each) for each in sessions]
+
+
+@pytest.mark.parametrize(
+    ("where", "fault"),
+    [
+        *((each, SystemExit) for each in (in_a_task, in_a_group, in_a_callback)),
+        *((each, KeyboardInterrupt) for each in (in_a_task, in_a_callback)),
+    ],
+)
+def test_an_exit_that_ends_the_user_s_loop_leaves_each_turn_resumable(
+    lash_sync_runtime, tmp_path, where, fault
+):
+    both = Neighbours(where, fault, tmp_path / "s.db")
+    with pytest.raises(fault):
+        asyncio.run(both.main())
+    runtime = lash_sync_runtime(both.agent, store=both.store)
+    for session in map(runtime.session, ["innocent", "guilty"]):
+        assert (session.resume().text, outcomes(session)) == ("Done.", ["interrupted"])
+    assert both.calls == ["innocent", "guilty"]
+
+
+@pytest.mark.parametrize("fault", [SystemExit, KeyboardInterrupt])
+@pytest.mark.parametrize("where", [in_a_task, in_a_group, in_a_callback])
+def test_on_a_loop_that_is_run_again_each_call_gets_its_answer(where, fault):
+    both = Neighbours(where, fault, None)
+    with asyncio.Runner() as runner:
+        main = runner.get_loop().create_task(both.main())
+        while not main.done():
+            with contextlib.suppress(fault):
+                runner.get_loop().run_until_complete(main)
+    gc.collect()  # asyncio logs a task that raised as it is collected, which no other test expects
+    innocent, guilty = main.result()
+    assert (innocent, len(guilty), both.calls) == (["ok"], 1, ["innocent", "guilty"])
+
+
+@pytest.mark.parametrize("fault", [SystemExit, GeneratorExit, Odd])
+def test_what_a_trio_tool_s_child_raises_is_the_tool_s_result(lash_trio_runtime, fault):
+    async def work() -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(raising(fault, awaited=True))
+
+    runtime = lash_trio_runtime(scripted(CALL, tools=[work]))
+    for session in runtime.session(), runtime.session():
+        assert (session.run("Go.").text, outcomes(session)) == ("Done.", ["failed"])
+
+
+@pytest.mark.parametrize("where", [in_a_task, in_a_group, in_a_callback])
+@pytest.mark.parametrize(
+    ("name", "fault"), [("sync", SystemExit), ("sync", KeyboardInterrupt), ("host", SystemExit)]
+)
+def test_no_child_of_a_tool_stops_a_loop_of_the_library_s(name, where, fault):
+    async def work() -> None:
+        await where(raising(fault, awaited=False))
+
+    with contextlib.closing(Driver(name)) as driver:
+        runtime = driver.runtime(scripted(CALL, tools=[work]))
+        for session in runtime.session(), runtime.session():
+            assert start(session.run, "Go.").result(PATIENCE).text == "Done."
+            assert len(outcomes(session)) == 1
 
 
 async def cancel_own_task(*_):

@@ -103,7 +103,8 @@ class AsyncioLoop(Loop):
         return isinstance(error, KeyboardInterrupt) or is_being_collected(error)
 
     def _is_stray(self, error: BaseException) -> bool:
-        return isinstance(error, asyncio.CancelledError)  # any code can cancel any task
+        # Any code can cancel any task, and a loop that Ctrl-C has stopped may be run again.
+        return isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
 
     async def open(self) -> None:
         pass
