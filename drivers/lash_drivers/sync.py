@@ -364,6 +364,10 @@ class Session(SessionView[OutputT]):
         Those who wait get a `cancelled` result at once, even if a tool hangs. With `keep_tasks`,
         background tasks and reminders go on, and their notices wait for a prompt or `resume`. A
         signal handler may call this.
+
+        A session that this runtime has not run yet is set up first. Unless `keep_tasks` is set or
+        `workers` is 0, that is waited for for at most a second. If its deps have not come by then,
+        no hook is shown the cancel.
         """
         even_in_a_handler(lambda: drive(self._inner.cancel(keep_tasks=keep_tasks)))
 
@@ -389,9 +393,12 @@ class Session(SessionView[OutputT]):
         """Wait until there is no turn, question or running task, and say whether that came.
 
         An open question keeps it waiting, and so does a reminder that is no daemon. Meanwhile it
-        carries on work that no process is running. It gives False after `timeout` seconds. A store
-        that does not answer can stretch a shorter `timeout` to one second. The time that it takes
-        to choose the session's agent, build its deps and open its providers does not count.
+        carries on work that no process is running. It gives False after `timeout` seconds.
+
+        The time-out holds even if the store hangs, or the code that sets the session up: its agent
+        function, deps, instructions or providers. Each of the two can add up to a second. A setup
+        that is late goes on in the background, and then carries on the work. With `workers=0` your
+        code runs on this thread, so the call returns only once the setup or the job has.
         """
         return drive(self._inner.wait_idle(timeout=timeout))
 

@@ -13,6 +13,8 @@ from lash_drivers._api.commands import SessionCommands, reminder_set_by
 from lash_drivers._api.streams import AsyncStream, AsyncSubscription, ResultWait
 from lash_drivers._base.errors import WouldDeadlock
 from lash_drivers._base.misuse import check_loop, must_await
+from lash_drivers._base.waiting import GRACE
+from lash_drivers._schedulers.inline import InlineScheduler
 from lash_drivers._schedulers.loops import Loop
 from lash_drivers._sessions.audience import Keyed
 from lash_drivers._sessions.followers import Follower, LiveFollower
@@ -97,8 +99,15 @@ class AsyncSession(SessionCommands[OutputT]):
         if not isinstance(timeout, int | float | None):
             raise ConfigError(f"timeout must be a number of seconds or None, not {timeout!r}")
         self._refuse_deadlock("wait_idle", tasks_too=True)
-        await self._ready(afresh=False)
-        return await self._live.wait_until(self._io, lambda machine: machine.is_idle, timeout)
+        live, now = self._live, self._services.scheduler.now
+        if timeout is None or live.setup.is_ready:
+            await self._ready(afresh=False)
+        else:
+            end = now() + timeout
+            if not await self._ready_within(max(timeout, GRACE), carry_on=True):
+                return bool((await self._io.for_caller(live.is_found_idle, GRACE)).result())
+            timeout = max(end - now(), 0.0)
+        return await live.wait_until(self._io, lambda machine: machine.is_idle, timeout)
 
     def subscribe(self, *, start: int | None = None, live: bool = False) -> AsyncSubscription:
         """Listen to the session's steps, until the subscription or the runtime closes."""
@@ -168,6 +177,16 @@ class AsyncSession(SessionCommands[OutputT]):
         check_loop(self._io)
         await self._live.setup.prepare(self._io, afresh=afresh)
 
+    async def _ready_within(self, patience: float, *, carry_on: bool) -> bool:
+        """Do as `_ready`, unless the user's code takes too long, and say which."""
+        if isinstance(self._io, InlineScheduler):  # there is no other thread to leave it on
+            await self._ready(afresh=False)
+            return True
+        self._services.check_open()
+        check_loop(self._io)
+        setups = self._registry.setups
+        return await setups.prepare(self._io, self._live, patience, carry_on=carry_on)
+
     async def _before(self, event: events.Event) -> None:
         await self._ready(afresh=isinstance(event, events.Prompted))
         if isinstance(event, events.Prompted) and not isinstance(event.content, str):
@@ -181,11 +200,9 @@ class AsyncSession(SessionCommands[OutputT]):
     async def _submit(self, event: events.Event) -> None:
         if isinstance(event, events.RewindRequested):
             event = await self._store(self._live.backdate, event)
-        if (
-            self._live.setup.awaits_agent and event == events.TurnCancelled()
-        ):  # the function may hang
-            self._services.check_open()
-            check_loop(self._io)
+        setup = self._live.setup
+        is_cancel = isinstance(event, events.TurnCancelled) and event == events.TurnCancelled()
+        if is_cancel and not (setup.is_ready or await self._may_wait_for_setup()):
             await self._stop_anyway(event)
             return
         try:
@@ -199,6 +216,19 @@ class AsyncSession(SessionCommands[OutputT]):
         except ConfigError:  # it is pinned to other models
             if not await self._stop_anyway(event):
                 raise
+
+    async def _may_wait_for_setup(self) -> bool:
+        """A cancel needs the setup only for the hooks that observe it, so it soon does without."""
+        self._services.check_open()
+        check_loop(self._io)
+        if self._live.setup.awaits_agent:
+            return False
+        try:
+            return await self._ready_within(GRACE, carry_on=False)
+        except Exception:
+            if isinstance(self._live, TenantSession):
+                return False
+            raise
 
     async def _stop_anyway(self, event: events.Event) -> bool:
         return await self._store(self._live.stop_anyway, event)

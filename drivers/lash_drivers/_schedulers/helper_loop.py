@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import sniffio
 
+from lash_drivers._base.errors import RuntimeClosed
 from lash_drivers._base.log import log
 from lash_drivers._base.waiting import Signal
 from lash_drivers._schedulers.asyncio_loop import GRACE_SECONDS, AsyncioLoop
@@ -109,7 +110,7 @@ class HelperLoop:
                         raise asyncio.CancelledError
                 outcome.set(await fn())
             except BaseException as error:
-                outcome.set(error=error)
+                outcome.set(error=closed() if self._closing.done else error)
             if os.getpid() != pid:  # the tool forked, and the loop's sockets are the parent's
                 os._exit(
                     int(
@@ -119,7 +120,8 @@ class HelperLoop:
                 )
 
         pid = os.getpid()
-        self._closing.watch(end := lambda: outcome.set(error=asyncio.CancelledError()))
+        closed = RuntimeClosed if stop is None else asyncio.CancelledError  # a caller, or a job
+        self._closing.watch(end := lambda: outcome.set(error=closed()))
         outcome.watch(lambda: self._closing.unwatch(end))
         self.io.call_soon(partial(context.run, self.io.spawn, run))
         return outcome

@@ -185,7 +185,7 @@ class ThreadScheduler(ForkAware):
                     self._errands.run(partial(self._fire, heapq.heappop(self._timers)[2]))
 
     def _fire(self, job: Job) -> None:
-        drive(job.run(self.io, chain=False))
+        job.new_context().run(drive, job.run(self.io, chain=False))
 
     def _work(self, job: Job | None) -> None:
         chain = not threads.depth  # a thread that is only lent has its own job to go back to

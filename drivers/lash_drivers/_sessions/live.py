@@ -248,9 +248,17 @@ class LiveSession:
                 if has_work or not _only_stops(event):
                     return False
             self._writer.submit_without_agent(event)
+            if not self.setup.has_deps:  # a hook would find none
+                self._table.withdraw_observers()
             return True
 
         return self._change(stop)
+
+    def is_found_idle(self) -> bool:
+        """Say whether it is idle and has no mail, by reading alone: that needs no setup."""
+        has_mail = self._services.has_inbox and self.ledger.store.inbox(self.id)
+        self.refresh()  # only now, since its holder may just have taken a letter
+        return not has_mail and self.look(lambda machine: machine.is_idle)
 
     def answer(self, event: events.Answered) -> bool:
         return self._change(self._writer.answer, event)

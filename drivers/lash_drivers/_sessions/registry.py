@@ -24,6 +24,7 @@ from lash_drivers._base.log import log
 from lash_drivers._base.waiting import Io, Signal
 from lash_drivers._schedulers.protocol import Scheduler
 from lash_drivers._schedulers.running import is_on_a_loop
+from lash_drivers._sessions.aside import SetupsAside, run_aside
 from lash_drivers._sessions.cache import SessionCache
 from lash_drivers._sessions.live import LiveSession
 from lash_drivers._sessions.poller import Poller
@@ -114,6 +115,7 @@ class Registry(ForkAware):
         self._poller = Poller(store, services.scheduler, probation)
         self.track = self._poller.track
         self.follow_wall_clock = self._poller.follow_wall_clock
+        self.setups = SetupsAside(services)
         self._waker: Waker | None = None
         if store is not None:
             self._get_waker()
@@ -381,7 +383,7 @@ class Registry(ForkAware):
                 if self._tenants is None:
                     await attempt(resume, session_id, io)
                     continue
-                done = self._get_waker().run_aside(partial(attempt, resume, session_id))
+                done = run_aside(self.services.scheduler, partial(attempt, resume, session_id))
                 if not await io.wait(done, _HEAD_START):
                     slow.append(done)
         end = self.services.scheduler.now() + _LONGEST_WAIT
@@ -442,6 +444,7 @@ class Registry(ForkAware):
     def stop(self) -> None:
         """Stop all work, and leave it resumable."""
         self.services.closed = True
+        self.setups.stop()
         store_answers = True
         for live in self._cache.all():
             try:

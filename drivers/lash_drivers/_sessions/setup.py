@@ -65,6 +65,13 @@ class Setup:
         """Whether a function that chooses the agent has yet to answer."""
         return False
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether `prepare` would call none of the user's code, unless it is `afresh`."""
+        if self.has_deps and self._writer.spec is not None:
+            return True
+        return self._services.deps is None and self._session.compiled.is_static
+
     def keep_agent(self) -> object:
         """Give what keeps the agent open for as long as it is referred to: see `tenants.py`."""
 

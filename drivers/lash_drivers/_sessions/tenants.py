@@ -110,6 +110,11 @@ class TenantSetup(Setup):
     def awaits_agent(self) -> bool:
         return not (self._is_configured or self.keep_agent().agents)
 
+    @property
+    def is_ready(self) -> bool:
+        must_ask = self.awaits_agent or (not self._is_configured and self._has_new_refusal())
+        return not must_ask and super().is_ready
+
     def keep_agent(self) -> Tenancy:
         with self._tenants.lock:
             if (tenancy := self.tenancy()) is None:

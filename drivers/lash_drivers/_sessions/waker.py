@@ -26,11 +26,12 @@ from attrs import frozen
 
 from lash_drivers._base.errors import RuntimeClosed
 from lash_drivers._base.log import log
-from lash_drivers._base.waiting import Io, Signal
+from lash_drivers._base.waiting import Io
 from lash_drivers._schedulers.protocol import Scheduler
+from lash_drivers._sessions.aside import start_at
 from lash_drivers._stored.session import StoredSession
 from lash_drivers._work import job as jobs
-from lash_drivers._work.job import Chore, Job, JobSession
+from lash_drivers._work.job import Chore, Job
 from lash_drivers.stores import SessionStatus, Store, TimedStore
 from lash_drivers.stores._due import DueList
 from lash_py import SessionBusy, SessionNotFound, StoreError
@@ -56,19 +57,6 @@ class _Retry:
         # A failing session may wait long for a place. Were its delay forgotten meanwhile, it would
         # never back off, and those at the head of the list would keep the rest from being woken.
         return now >= self.next_try + (_LONGEST_DELAY if self.delay > _FIRST_DELAY else self.delay)
-
-
-class _NoSession:
-    """What a scheduler needs of a job's session, for the jobs that belong to none."""
-
-    id = ""
-    context = None
-    blocks = is_backlog = has_requests = False
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.start = scheduler.start
-
-    def deliver(self, *_: object) -> None: ...
 
 
 class Waker:
@@ -130,19 +118,6 @@ class Waker:
             self._read_through()
         return [each for each in self._page(after) if each[0] <= now]
 
-    def run_aside(self, work: Callable[[Io], Awaitable[None]]) -> Signal[None]:
-        """Start work on a session that is not open yet, and give the signal of its end."""
-        done: Signal[None] = Signal()
-
-        async def run(job: Job[Chore], io: Io) -> None:
-            jobs.current.set(None)
-            job.at_end(done.set)
-            with suppress(RuntimeClosed):
-                await work(io)
-
-        self._start(run, self._scheduler.now())
-        return done
-
     # The list
 
     def _page(self, after: Due | None) -> list[Due]:
@@ -198,18 +173,11 @@ class Waker:
                     self._set_timer(retry.next_try)
                 elif session_id not in self._waking:
                     self._waking.add(session_id)
-                    self._start(partial(self._wake_one, session_id, at), now)
-
-    def _start(self, work: Callable[[Job[Chore], Io], Awaitable[None]], at: float) -> Job[Chore]:
-        # As a timer, it is outside the bound on workers: one of those may be what it is to stop.
-        job = Job(cast(JobSession, _NoSession(self._scheduler)), None, Chore("setup", "wake"), work)
-        job.deadline = at
-        self._scheduler.start(job)
-        return job
+                    start_at(self._scheduler, partial(self._wake_one, session_id, at), now)
 
     def _set_timer(self, at: float) -> None:
         if (timer := self._timer) is None or at < cast(float, timer.deadline):
-            self._timer = self._start(self._on_timer, at)
+            self._timer = start_at(self._scheduler, self._on_timer, at)
             if timer is not None:
                 timer.stop.set()
 

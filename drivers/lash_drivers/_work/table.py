@@ -13,7 +13,17 @@ from typing import Any
 from lash_drivers._base.log import log
 from lash_drivers._base.waiting import Io, Signal
 from lash_drivers._work import checks, observers, perform, questions, scripts
-from lash_drivers._work.job import Cause, Chore, Job, JobSession, Key, Perform, Performable, Spawned
+from lash_drivers._work.job import (
+    Cause,
+    Chore,
+    Job,
+    JobSession,
+    Key,
+    Observation,
+    Perform,
+    Performable,
+    Spawned,
+)
 from lash_drivers.tools._callables import is_async
 from lash_py import ContextError, LashError, Machine, Task, TaskStatus, effects, events
 from lash_py.effects import Publish
@@ -118,6 +128,11 @@ class JobTable:
         elif job := observers.job_for(self._session, step):
             self.observers.append(job)
             self._starting.append(job)
+
+    def withdraw_observers(self) -> None:
+        """Drop the hooks that only observe, and that the next `flush` would have started."""
+        self._starting = [job for job in self._starting if type(job.effect) is not Observation]
+        self.observers.clear()
 
     def _stop(self, key: Key) -> None:
         if job := self.jobs.pop(key, None):
