@@ -55,7 +55,9 @@ def from_data(data: object, kind: Any = object) -> Any:
     """
     cls = class_of(data, kind)
     assert isinstance(data, dict)
-    return read({key: value for key, value in data.items() if key != "type"}, cls)
+    untagged = data.copy()
+    del untagged["type"]
+    return read(untagged, cls)
 
 
 def class_of(data: object, kind: Any) -> type:
@@ -68,7 +70,12 @@ def class_of(data: object, kind: Any) -> type:
 
 def fits(value: object, cls: type, name: str) -> bool:
     """Say whether a record is of a kind that the field `name` of `cls` can hold."""
-    return type(value) in _members(getattr(attrs.fields(_resolved(cls)), name).type)
+    return type(value) in _held_by(cls, name)
+
+
+@cache
+def _held_by(cls: type, name: str) -> frozenset[Any]:
+    return _members(getattr(attrs.fields(_resolved(cls)), name).type)
 
 
 def read(data: object, cls: type[T], **known: Any) -> T:
@@ -264,6 +271,11 @@ def _with_default_made(field: Any) -> Any:
 def _record_reader(kind: Any) -> Callable[..., Any]:
     cls = _resolved(kind)
     fields = {each.name: each for each in _fields(cls)}
+    scalars = {
+        name: each.type
+        for name, each in fields.items()
+        if each.type in (str, int, bool, float) and "read" not in each.metadata
+    }
 
     @cache
     def hook_for(name: str) -> tuple[Callable[[Any, Any], Any], Any]:
@@ -275,8 +287,11 @@ def _record_reader(kind: Any) -> Callable[..., Any]:
     def read_record(data: Any, _: Any, known: dict[str, Any] | None = None) -> Any:
         values = known or {}
         for name, value in _expect(data, dict).items():
-            hook, field_type = hook_for(name)
-            values[name] = hook(value, field_type)
+            if type(value) is scalars.get(name):  # most are, and need no hook
+                values[name] = value
+            else:
+                hook, field_type = hook_for(name)
+                values[name] = hook(value, field_type)
         return cls(**values)
 
     return read_record

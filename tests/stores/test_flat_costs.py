@@ -1,12 +1,14 @@
-"""What a listing or an answer costs does not grow with what it leaves alone."""
+"""What a listing, an answer or an export costs does not grow with what it leaves alone."""
 
+import gc
 import sqlite3
+import sys
 
-from lash_drivers import Agent, SqliteStore, tool
+from lash_drivers import Agent, MemoryStore, SqliteStore, StoredSession, tool
 from lash_drivers.stores import _reads, _rules, _writes
 from lash_drivers.sync import Runtime
-from lash_drivers.testing import ScriptedModel, ScriptedTurn
-from lash_py import Policy
+from lash_drivers.testing import FunctionModel, ScriptedModel, ScriptedTurn
+from lash_py import AssistantMessage, Policy
 
 
 def test_a_listing_by_two_keys_walks_the_narrow_one(tmp_path):
@@ -38,3 +40,36 @@ def test_an_answer_writes_no_other_question_again(tmp_path, monkeypatch):
         session.resume()
         assert written == []
         assert {question.id for _, question in store.questions()} == {each.id for each in rest}
+
+
+def cost_of_exporting(turns):
+    """Give the calls made for each turn, and the objects that the collector has to visit."""
+    store, calls = MemoryStore(), 0
+    with Runtime(
+        Agent(FunctionModel(lambda _: AssistantMessage("Hello."))), store=store
+    ) as runtime:
+        session = runtime.session("s")
+        for _ in range(turns):
+            session.run("Hi.")
+    stored = StoredSession(store, "s")
+    stored.recording().dumps()
+
+    def count(frame, event, arg):
+        nonlocal calls
+        calls += 1
+
+    gc.collect()
+    before = len(gc.get_objects())
+    sys.setprofile(count)
+    try:
+        (recording := stored.recording()).dumps()
+    finally:
+        sys.setprofile(None)
+    gc.collect()
+    return calls / turns, (len(gc.get_objects()) - before) / len(recording.entries)
+
+
+def test_an_export_does_as_much_for_each_turn_of_a_long_session_as_of_a_short_one():
+    short, long = cost_of_exporting(30), cost_of_exporting(300)
+    assert long[0] <= short[0]
+    assert long[1] < 16
