@@ -9,17 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+from lash_py._archive import abridged
+from lash_py._archive.abridged import FEW_QUESTIONS, questions_of, since_after
 from lash_py._archive.entry import Entry, read_effects_alone, read_entry, steps_in, write_entry
 from lash_py._archive.events import is_change, read_event
 from lash_py._archive.recaps import Recap, Recapper, archive_from, read_archive
-from lash_py._archive.records import Archive, Record
+from lash_py._archive.records import Archive, Record, Returned
 from lash_py._data.formats import damaged, stamp, up_to_date
 from lash_py._data.plain import from_data, to_data
 from lash_py._errors import FormatError, ProtocolError
 from lash_py._values.making import unchecked
 from lash_py._values.model import Delta
-from lash_py._values.rules import NEWEST
-from lash_py._values.session import Step, TurnResult
+from lash_py._values.rules import NEWEST, Rule
+from lash_py._values.session import Question, Step, TurnResult
 from lash_py.effects import CallModel, Effect, Publish
 from lash_py.events import Event, ModelStreamed, RulesChanged, Salvaged
 from lash_py.jsonio import dumps, loads
@@ -28,7 +30,7 @@ from lash_py.machine.answers import note_delta
 from lash_py.machine.machine import TRANSIENT, Machine, begin, unwrap, validate_under, wrap
 from lash_py.machine.view import View
 
-__all__ = ["Journal", "Row", "View", "first_needed", "read_effects", "read_steps"]
+__all__ = ["Journal", "Row", "View", "first_needed", "read_effects", "read_steps", "unabridged"]
 
 # A session is stored at three grains, so that neither a commit nor an opening grows with it.
 #
@@ -41,9 +43,10 @@ __all__ = ["Journal", "Row", "View", "first_needed", "read_effects", "read_steps
 # Checkpoints and recaps are only short cuts. When they are taken can change without a `Rule`.
 
 CHECKPOINT_EVERY = 256
-FEW_QUESTIONS = 64  # up to this many cost too little for a checkpoint to be put off
 RECAP_AFTER = 32 * 1024
 """The bytes that a recap must spare an opening, at least."""
+
+_ABRIDGED = b'{"since":'  # how abridged records begin
 
 _step = unchecked(Step)
 
@@ -73,7 +76,17 @@ class Row:
     - `blobs`: attachments that the machine made, by SHA-256, to store with the row; or None.
     """
 
-    __slots__ = ("_added", "_archive", "blobs", "effects", "event", "index", "steps", "time")
+    __slots__ = (
+        "_added",
+        "_archive",
+        "_base",
+        "blobs",
+        "effects",
+        "event",
+        "index",
+        "steps",
+        "time",
+    )
 
     def __init__(
         self,
@@ -94,6 +107,7 @@ class Row:
         self.blobs = blobs
         self._added = added
         self._archive = archive
+        self._base: tuple[int, tuple[Question, ...]] | None = None  # `since`, and what it follows
 
     @property
     def entry(self) -> bytes:
@@ -106,6 +120,18 @@ class Row:
     def records(self) -> bytes:
         """What the event added to the archive, as JSON; empty if nothing."""
         return _write_records(self._records())
+
+    @property
+    def abridged(self) -> bytes:
+        """`records`, but a result with many questions has only what has changed since the last.
+
+        A store may keep this in place of `records`, if it reads its rows back with `unabridged`.
+        `Journal.open` takes either form as its `records`.
+        """
+        if self._base is None:
+            return self.records
+        since, last = self._base
+        return dumps({"since": since, "records": abridged.write(self._records(), last)})
 
     def as_entry(self) -> Entry:
         """Give the row as a recording holds it."""
@@ -128,6 +154,8 @@ class _WrittenRow(Row):
         for name in Row.__slots__:
             setattr(self, name, getattr(row, name))
         self._entry, self._recapped = row.entry, recapped
+        if recapped:
+            self._base = None
 
     @property
     def entry(self) -> bytes:
@@ -136,6 +164,61 @@ class _WrittenRow(Row):
     @property
     def records(self) -> bytes:
         return self._recapped or super().records
+
+
+class _Chain:
+    """The records of rows in order, of which the first has its results whole."""
+
+    def __init__(self, records: list[bytes]) -> None:
+        self.records = records
+        self._reached: tuple[int, tuple[Any, ...]] = 0, ()  # so that rows in order cost one step
+
+    def whole(self, place: int) -> bytes:
+        done, last = reached if (reached := self._reached)[0] <= place else (0, ())
+        with damaged("the journal"):
+            for data in self.records[done : place + 1]:
+                records, last = abridged.expand(records_in(data), last)
+        self._reached = place + 1, last
+        return dumps(records)
+
+
+class _AbridgedRow:
+    """A stored row whose records are made whole when they are asked for."""
+
+    __slots__ = ("_chain", "_place", "abridged", "entry", "index", "steps")
+
+    def __init__(self, row: Stored, chain: _Chain, place: int) -> None:
+        self.index, self.steps, self.entry = row.index, row.steps, row.entry
+        self.abridged, self._chain, self._place = row.records, chain, place
+
+    @property
+    def records(self) -> bytes:
+        return self._chain.whole(self._place)
+
+
+def unabridged(
+    rows: Sequence[Stored], read: Callable[[int, int], Sequence[Stored]]
+) -> list[Stored]:
+    """Give rows that were stored with `Row.abridged` their whole `records` back.
+
+    - `rows`: consecutive rows, just as they were stored.
+    - `read`: gives more such rows, from an index and up to a limit. It is called at once or never.
+    """
+    found = list(rows)
+    if places := [place for place, row in enumerate(rows) if row.records.startswith(_ABRIDGED)]:
+        since = min(min(_since(rows[place].records), rows[place].index) for place in places)
+        earlier = read(since, rows[0].index - since) if since < rows[0].index else ()
+        skip = max(since - rows[0].index, 0)
+        chain = _Chain([row.records for row in (*earlier, *rows[skip:])])
+        for place in places:
+            found[place] = _AbridgedRow(rows[place], chain, len(earlier) + place - skip)
+    return found
+
+
+def _since(records: bytes) -> int:
+    """Give the row that abridged records go back to; 0 if that is damaged, which shows later."""
+    digits = records[len(_ABRIDGED) : len(_ABRIDGED) + 20].partition(b",")[0]
+    return int(digits) if digits.isdigit() else 0
 
 
 class _FirstRow:
@@ -165,7 +248,7 @@ def _parts(data: bytes) -> tuple[Any, Any]:
     if type(read) is not dict:
         return read, None
     with damaged("the journal"):
-        return read["records"], (read["row"], read["recap"])
+        return read["records"], None if "since" in read else (read["row"], read["recap"])
 
 
 def first_needed(checkpoint: bytes) -> int:
@@ -202,6 +285,7 @@ class Journal:
         self._checkpointed = 0
         self._asked = 0  # how many questions there had been by then
         self._due = False
+        self._since = 0  # the row from which the next result can be rebuilt, if it is abridged
         self._recapper: Recapper | None = None
         self._recap_row = 0
         self._recapped = 0  # what the archive had `spent` by that row
@@ -210,6 +294,11 @@ class Journal:
     def first_row(self) -> Stored:
         """Give row 0 of a new session. Its `entry` is also the first checkpoint."""
         return _FirstRow(self.checkpoint(), self._state.archive.records[:])
+
+    @property
+    def questions(self) -> tuple[Question, ...]:
+        """The open questions. Unlike the machine's list, it is the same tuple until they change."""
+        return self._state.open_questions()
 
     def view(self) -> View:
         """Give a picture of the session as it is now, to show while later rows are uncommitted."""
@@ -247,6 +336,7 @@ class Journal:
             _, rows = self._change_rules(RulesChanged(), now)
         records = s.archive.records
         before, root_id = len(records), s.root_id  # a hand-off changes the root
+        last = s.archive.last_result
         effects = self.machine.handle(event, now)
         if kind in TRANSIENT:
             return effects, rows
@@ -254,9 +344,18 @@ class Journal:
             self.head += 1
             rows.append(Row(self.head, self.steps, now, earlier, (), (), s.archive))
         rows.append(self._row(now, event, effects, range(before, len(records)), root_id))
+        if self._since or (s.questions and len(s.questions) > FEW_QUESTIONS):
+            self._let_abridge(rows[-1], last)
         if s.archive.changed_at > before:
             rows[-1] = _WrittenRow(rows[-1])
         return effects, rows
+
+    def _let_abridge(self, row: Row, last: TurnResult[Any] | None) -> None:
+        if self._state.follows(Rule.CHANGES_ARE_ARCHIVED):
+            since, added = self._since, row._records()
+            self._since = since_after(since, row.index, added)
+            if since and self._since == since and Returned in map(type, added):
+                row._base = since, questions_of(last)
 
     def stream(self, effect_id: int, delta: Delta) -> Step | None:
         """Do as `append` with a `ModelStreamed`, and give its step, if it has one.
@@ -336,6 +435,7 @@ class Journal:
         if rows and archive.spent - self._recapped >= self._recap_after:
             self._recap(rows)
         self._checkpointed, self._due = self.head, False
+        self._since = 0  # so that no reader has far to go back
         self._asked = self._state.question_count
         position = {"head": self.head, "steps": self.steps, "count": len(archive.records)}
         if self._recap_row or self._recap_after != RECAP_AFTER:
@@ -425,8 +525,10 @@ class Journal:
         archive = self._state.archive
         for count, row in enumerate(rows):
             data, before = loads(row.entry), len(archive.records)
+            kept = row.abridged if type(row) is _AbridgedRow else row.records
+            since, last = _since(kept) if kept.startswith(_ABRIDGED) else 0, archive.last_result
             with damaged("the journal"):
-                stored, recap = _parts(row.records)
+                stored, recap = _parts(kept)
                 changes = [from_data(each, Record) for each in stored if is_change(each)]
                 event, time = read_event(data["event"], changes, archive), data["time"]
             try:
@@ -436,8 +538,12 @@ class Journal:
             if type(event) not in TRANSIENT:
                 added = archive.records[before:]
                 ours = dumps(write_entry(time, event, effects, added, archive))
-                if loads(ours) != data or loads(_write_records(added) or b"[]") != stored:
+                written = (
+                    abridged.write(added, questions_of(last)) if since else map(to_data, added)
+                )
+                if loads(ours) != data or loads(dumps(list(written))) != stored:
                     return count
+                self._since = since_after(since or self._since, row.index, added)
             if recap is not None:
                 self._note_recap(row.index, row.records)
             self.head, self.steps = row.index, row.steps
@@ -449,7 +555,7 @@ class Journal:
             read_entry(row.index, loads(row.entry), records_in(row.records), s.archive)
             for row in rows
         ]
-        self.head, self.steps = rows[-1].index, rows[-1].steps
+        self.head, self.steps, self._since = rows[-1].index, rows[-1].steps, 0
         before = len(s.archive.records)
         begin(s)
         s.now = lost[-1].time

@@ -64,7 +64,7 @@ def matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[list[i
             yield at
             at, end = at + 1, end + 1
             continue
-        length = min(_shared(old, start, new, at), room)
+        length = min(shared(old, start, new, at), room)
         at, end, room = at + length, start + length, room - length
         yield [start, end]
 
@@ -96,16 +96,16 @@ def _of_text(old: str, new: str) -> Edit:
             # Longer strides cross new text quickly, and a stretch is followed back to its start.
             at, step = min(at + step, len(new) - _BLOCK), step + step // 2
             continue
-        back = _shared(old[max(start - at + done, 0) : start][::-1], 0, new[done:at][::-1], 0)
+        back = shared(old[max(start - at + done, 0) : start][::-1], 0, new[done:at][::-1], 0)
         start, at = start - back, at - back
-        length = min(_shared(old, start, new, at), room)
+        length = min(shared(old, start, new, at), room)
         pieces += [new[done:at], [start, start + length]]
         done = at = at + length
         end, step, room = start + length, _BLOCK, room - length
     return [piece for piece in (*pieces, new[done:]) if piece]
 
 
-def _shared(a: Sequence[Any], i: int, b: Sequence[Any], j: int) -> int:
+def shared(a: Sequence[Any], i: int, b: Sequence[Any], j: int) -> int:
     """Count the items that are equal from `a[i]` and `b[j]` on, by comparing whole slices."""
     count, step, most = 0, 1, min(len(a) - i, len(b) - j)
     while step := min(step, most - count):

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from attrs import Factory
 
+from lash_py._archive import abridged
 from lash_py._archive.changes import Offer, OfferEdit, edited_offer, offer_edit
 from lash_py._archive.marks import Begun, Marks, Overrides
 from lash_py._archive.partial import PartDict, PartList, fingerprint, items_at_hand, keys_at_hand
@@ -258,7 +259,10 @@ def read_archive(records: Iterable[Any], archive: Archive | None = None) -> Arch
     """Add records, as plain data, to an archive, by default a new one."""
     archive = archive or Archive()
     for record in records:
-        archive.add(read_record(record))
+        if abridged.is_abridged(record):
+            archive.add(abridged.read(record, abridged.questions_of(archive.last_result)))
+        else:
+            archive.add(read_record(record))
     return archive
 
 

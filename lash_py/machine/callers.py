@@ -10,7 +10,7 @@ from attrs import evolve
 from lash_py import events
 from lash_py._archive.records import Returned
 from lash_py._values.rules import Rule
-from lash_py._values.session import GoalStatus, Question, TurnResult, TurnStatus
+from lash_py._values.session import GoalStatus, TurnResult, TurnStatus
 from lash_py.effects import Return
 from lash_py.machine import holding, stalls, tasks
 from lash_py.machine.records import NO_USAGE, Run, Turn
@@ -50,10 +50,6 @@ def expect(s: State, key: str | None) -> None:
         s.callers[key] = True
 
 
-def open_questions(s: State) -> tuple[Question, ...]:
-    return tuple([each.question for each in s.questions.values()])
-
-
 def release(s: State, keys: Iterable[str], result: TurnResult[Any]) -> None:
     """Give the session's next result to these callers, and to those that resumed."""
     keys = (*keys, *s.resumers)
@@ -90,7 +86,7 @@ def close_span(s: State, instead: TurnResult[Any] | None = None) -> None:
     result = span.last
     if instead is not None and instead.status is not result.status:
         result = evolve(instead, text=result.text)
-    questions = open_questions(s)
+    questions = s.open_questions()
     if result.usage is not span.usage or result.questions != questions:
         result = evolve(result, usage=span.usage, questions=questions)
     release(s, span.keys, result)
@@ -118,7 +114,7 @@ def settle(s: State) -> None:
         last = s.archive.last_result
         if last is None or last.status is TurnStatus.WAITING:
             last = TurnResult(TurnStatus.COMPLETED)
-        release(s, (), evolve(last, questions=open_questions(s)))
+        release(s, (), evolve(last, questions=s.open_questions()))
 
 
 def is_result_coming(s: State) -> bool:
@@ -155,4 +151,4 @@ def _waiting(s: State) -> TurnResult[Any]:
     turn, span = s.root.turn, s.span
     text = holding.text_of(s, s.root) if turn else span.last.text if span and span.last else ""
     usage = (span.usage if span else NO_USAGE) + (turn.usage if turn else NO_USAGE)
-    return TurnResult(TurnStatus.WAITING, text=text, usage=usage, questions=open_questions(s))
+    return TurnResult(TurnStatus.WAITING, text=text, usage=usage, questions=s.open_questions())

@@ -81,7 +81,7 @@ def retire(s: State, run: Run) -> None:
 
 def withdraw_questions(s: State, run: Run) -> None:
     for question_id in [key for key, each in s.questions.items() if each.run_id == run.id]:
-        del s.questions[question_id]
+        s.drop_question(question_id)
 
 
 def cancel_tree(s: State, task_id: str, *, quiet: bool) -> None:
@@ -94,7 +94,7 @@ def _abandon_orphans(s: State, task_id: str) -> None:
     """Withdraw the offers to resume runs under a cancelled task, where nothing may start again."""
     for question_id, each in list(s.questions.items()):
         if (orphan := s.task(each.task_id)) and tree.is_under(s, orphan, task_id):
-            del s.questions[question_id]
+            s.drop_question(question_id)
             s.wake(s.runs[each.run_id])
 
 

@@ -105,7 +105,8 @@ def resume(s: State, owner: Run, task: Task, prompt: str | None, *, foreground: 
     """Start a stopped delegation again, from its stored history."""
     _check_budget(s, owner, foreground)
     tasks.check_room(s, task.parent, task.name)
-    s.questions.pop(recovery_id(task), None)
+    if recovery_id(task) in s.questions:
+        s.drop_question(recovery_id(task))
     tasks.mark_told(owner, task)
     run: Run = from_data(s.archive.parked[task.id], Run)
     run.auto_turns, run.busy, run.last = 0, 0, None

@@ -67,7 +67,7 @@ def end_turn(
         output=output.value if output else None,
         exact=output.exact if output else None,
         usage=spending.of_turn(turn),
-        questions=() if run.task_id else callers.open_questions(s),
+        questions=() if run.task_id else s.open_questions(),
         finish=turn.finish,
         reason=reason,
         error=error,

@@ -146,4 +146,4 @@ def _adopt(s: State, run: Run, heir: Run, keep: list[Task], kept: set[str]) -> N
         if open_question.run_id == run.id:
             open_question.run_id = heir.id
             if open_question.task_id not in kept:
-                del s.questions[question_id]
+                s.drop_question(question_id)

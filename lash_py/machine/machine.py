@@ -278,7 +278,7 @@ class Machine:
     @property
     def questions(self) -> Sequence[Question]:
         """The open questions, oldest first."""
-        return list(callers.open_questions(self._state))
+        return list(self._state.open_questions())
 
     @property
     def goal(self) -> Goal | None:

@@ -73,7 +73,7 @@ def _dated(s: State, question: Question) -> Question:
 
 
 def _ask(s: State, run: Run, open_question: OpenQuestion) -> None:
-    s.questions[open_question.question.id] = open_question
+    s.add_question(open_question)
     s.out.append(Ask(open_question.question))
     s.publish(run, open_question.question)
 
@@ -117,7 +117,7 @@ def on_answered(s: State, event: Answered) -> None:
     run, index, value = s.runs[open_question.run_id], open_question.index, event.value
     kind = open_question.question.kind
     if kind is QuestionKind.RECOVERY:
-        del s.questions[event.question_id]
+        s.drop_question(event.question_id)
         decide_orphan(s, run, s.archive.tasks[open_question.task_id], resume=value)
     elif isinstance(value, Refuse):
         refuse(s, run, index, value.reason)

@@ -100,7 +100,7 @@ def _ask_again(s: State, asked: OpenQuestion) -> None:
     if asked.crashes < crashes.MOST:
         s.out.append(Ask(asked.question))
     elif kind is QuestionKind.RECOVERY:
-        del s.questions[asked.question.id]
+        s.drop_question(asked.question.id)
         task = s.archive.tasks[asked.task_id]
         questions.decide_orphan(s, run, task, resume=False, why=words.NEVER_ANSWERED)
     elif kind is QuestionKind.EXTERNAL:  # answering it is the call's work

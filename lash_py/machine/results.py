@@ -110,7 +110,7 @@ def stop_work(s: State, batch: Batch, index: int) -> None:
 
 def close_question(s: State, batch: Batch, index: int) -> None:
     call = batch.calls[index]
-    s.abort(s.questions.pop(call.question_id).alarm)
+    s.abort(s.drop_question(call.question_id).alarm)
     call.question_id = ""
     batch.asking -= 1
 

@@ -149,7 +149,7 @@ def _cancel_since(s: State, mark: Mark) -> None:
             cancel.stop_tree(s, task_id, words.REWOUND, quiet=True)
     for question_id, each in list(s.questions.items()):
         if (orphan := s.task(each.task_id)) and not _stays(s, orphan, mark):
-            del s.questions[question_id]
+            s.drop_question(question_id)
     cancel.cancel_session(s, keep_tasks=True)
     if s.goal is not None and s.goal.goal_id != mark.begun.goal_id:
         goals.clear(s)

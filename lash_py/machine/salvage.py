@@ -57,7 +57,9 @@ def salvage(s: State, lost: Sequence[Entry]) -> None:
     s.generation += len(lost) + 1
 
     root, run_ids = s.root, [*s.runs, *reader.run_ids]
-    s.runs, s.jobs, s.questions, s.waiters, s.holds = {root.id: root}, {}, {}, {}, {}
+    s.runs, s.jobs, s.waiters, s.holds = {root.id: root}, {}, {}, {}
+    for question_id in list(s.questions):
+        s.drop_question(question_id)
     s.pending.clear()
     s.alarms.clear()
     s.forget_transient()

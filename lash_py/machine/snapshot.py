@@ -42,6 +42,7 @@ def read_live(data: Any, read_records: Callable[[], Archive]) -> State:
         archive = read_records()
         s = read(data["state"], State)
         s.archive = archive
+        s.asked = {key: each.question for key, each in s.questions.items()}
         if s.follows(Rule.CHANGES_ARE_ARCHIVED):
             if s.values:
                 raise FormatError("the tools' state is not among its records")

@@ -14,7 +14,7 @@ from lash_py._values.builtins import Builtin
 from lash_py._values.fields import define, tagged
 from lash_py._values.messages import Message, Notice, NoticeKind, ToolCall, Usage
 from lash_py._values.rules import FIRST, Rule
-from lash_py._values.session import Goal, Item, Task
+from lash_py._values.session import Goal, Item, Question, Task
 from lash_py._values.spec import AgentSpec, Gate, ToolSpec
 from lash_py._values.verdicts import Writes
 from lash_py.effects import Abort, Effect, SetAlarm, StartTimer
@@ -61,7 +61,7 @@ class State:
     runs: dict[str, Run] = Factory(dict)
     tasks: dict[str, Task] = Factory(dict)  # the running ones
     jobs: dict[str, Execution] = Factory(dict)  # by task; the name is that of the stored format
-    questions: dict[str, OpenQuestion] = Factory(dict)
+    questions: dict[str, OpenQuestion] = Factory(dict)  # see `add_question` and `drop_question`
     waiters: dict[int, Waiter] = Factory(dict)
     alarms: dict[int, Alarm] = Factory(dict)
     holds: dict[str, int | str] = Factory(dict)  # open child runs, and the tools that hold them
@@ -112,6 +112,8 @@ class State:
     billed: dict[int, ModelStreamed] = field(factory=dict, init=False)
     progress: dict[str, str] = field(factory=dict, init=False)
     # Derived
+    asked: dict[str, Question] = field(factory=dict, init=False)  # what `questions` ask
+    listed: tuple[Question, ...] = field(default=(), init=False)  # those, unless it is stale
     agents: dict[str, AgentSpec] = field(factory=dict, init=False)
     only_model: dict[str, str] = field(factory=dict, init=False)  # by agent, if it has just one
     has_cost_limit: bool = field(default=False, init=False)
@@ -162,6 +164,21 @@ class State:
         for agent in spec.walk():
             self.only_model[agent.name] = agent.models[0] if len(agent.models) == 1 else ""
         self.has_cost_limit = any(each.limits.max_cost for each in self.agents.values())
+
+    def add_question(self, each: OpenQuestion) -> None:
+        self.questions[each.question.id] = each
+        self.asked[each.question.id], self.listed = each.question, ()
+
+    def drop_question(self, question_id: str) -> OpenQuestion:
+        del self.asked[question_id]
+        self.listed = ()
+        return self.questions.pop(question_id)
+
+    def open_questions(self) -> tuple[Question, ...]:
+        """Give the same tuple until they change, since there may be thousands."""
+        if not self.listed:
+            self.listed = tuple(self.asked.values())
+        return self.listed
 
     def task(self, task_id: str) -> Task | None:
         return self.tasks.get(task_id) or self.archive.tasks.get(task_id)

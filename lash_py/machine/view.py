@@ -47,7 +47,7 @@ class View:
         self._root_id = s.root_id
         self._length = len(log.messages) if log else 0
         self._running = s.tasks.copy()
-        self._questions = s.questions.copy()
+        self._questions = s.open_questions()
         self._usage = s.usage.copy()
         self._inherited = s.inherited
         self._has_unreported = s.has_unreported
@@ -81,7 +81,7 @@ class View:
     @property
     def questions(self) -> Sequence[Question]:
         """The open questions, oldest first."""
-        return [each.question for each in self._questions.values()]
+        return list(self._questions)
 
     @property
     def state(self) -> dict[str, Any]:

@@ -279,7 +279,7 @@ class Ledger(StoredSession):
         try:
             self._catch_up(lease.nonce, lease.head)
             machine = self._journal.machine
-            self._questions = machine.questions
+            self._questions = self._journal.questions
             self._status = status_of(machine) if lease.head else None  # see `create`
             self.lease, self.stored_head = lease, lease.head
         except BaseException:
@@ -377,10 +377,10 @@ class Ledger(StoredSession):
         is_listed = not _LISTED.isdisjoint(map(type, made))
         if is_listed:
             _list_in(commit, made)
-        may_ask = is_listed or self._questions != []
-        if may_ask and (questions := machine.questions) != self._questions:
+        may_ask = is_listed or self._questions != ()
+        if may_ask and (questions := book.questions) is not self._questions:
             commit.questions_before = self._questions
-            commit.questions = self._questions = questions
+            commit.questions, self._questions = list(questions), questions
         if (status := status_of(machine)) is not self._status:
             commit.status = self._status = status
         if book.checkpoint_due:

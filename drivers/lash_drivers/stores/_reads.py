@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from lash_drivers.stores._database import Connection, chunks, marks
-from lash_drivers.stores._protocol import Letter, Saved, SessionInfo, SessionStatus, StoredRow
+from lash_drivers.stores._protocol import Letter, Row, Saved, SessionInfo, SessionStatus, StoredRow
 from lash_drivers.stores._rules import decode, encode, not_found
 from lash_drivers.stores._schema import SPAN
-from lash_py import FormatError, Goal, Question, StoreError, Task, from_data, jsonio
+from lash_py import FormatError, Goal, Question, StoreError, Task, from_data, journal, jsonio
 
 _HEAD = f"""(SELECT place - s.key * {SPAN} FROM lash_journal
     WHERE place BETWEEN s.key * {SPAN} AND s.key * {SPAN} + {SPAN - 1}
@@ -82,7 +83,12 @@ def load(db: Connection, session_id: str, first: Callable[[bytes], int]) -> Save
     raise StoreError(f"the session {session_id!r} is damaged: it has no checkpoint")
 
 
-def rows(db: Connection, key: int, start: int, limit: int) -> list[StoredRow]:
+def rows(db: Connection, key: int, start: int, limit: int) -> Sequence[Row]:
+    read = partial(_as_stored, db, key)
+    return journal.unabridged(read(start, limit), read)
+
+
+def _as_stored(db: Connection, key: int, start: int, limit: int) -> list[StoredRow]:
     base, start = key * SPAN, min(max(start, 0), SPAN)
     found = db.execute(
         "SELECT place, steps, entry, records FROM lash_journal WHERE place >= ? AND place < ? "

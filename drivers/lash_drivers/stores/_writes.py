@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,7 +12,7 @@ from lash_drivers.stores._database import Connection, chunks, marks
 from lash_drivers.stores._protocol import Commit, Row
 from lash_drivers.stores._rules import encode
 from lash_drivers.stores._schema import SPAN
-from lash_py import Question, StoreError, jsonio, to_data
+from lash_py import Question, StoreError, journal, jsonio, to_data
 
 Placed: TypeAlias = tuple[int, int, bytes, bytes]
 """A row as the journal's columns hold it."""
@@ -21,7 +22,11 @@ def placed(key: int, rows: Sequence[Row]) -> list[Placed]:
     """Encode rows, which is best done before a transaction starts."""
     if rows and not 0 <= rows[-1].index < SPAN:
         raise StoreError(f"a session's rows are numbered from 0 to {SPAN - 1}")
-    return [(key * SPAN + row.index, row.steps, row.records, row.entry) for row in rows]
+    return [(key * SPAN + row.index, row.steps, _records(row), row.entry) for row in rows]
+
+
+def _records(row: Row) -> bytes:
+    return row.abridged if isinstance(row, journal.Row) else row.records
 
 
 def append(db: Connection, rows: Sequence[Placed]) -> None:
@@ -142,7 +147,8 @@ def _list_questions(
     """Write only what has changed, so that an answer costs no more when many others are open."""
     if before is None:
         db.execute("DELETE FROM lash_questions WHERE session_id = ?", (name,))
-    old, new = ({id(each): each for each in listed} for listed in (before or (), questions))
+    changed = _middles(tuple(before or ()), tuple(questions))
+    old, new = ({id(each): each for each in some} for some in changed)
     for gone in old.keys() - new.keys():
         sql = "DELETE FROM lash_questions WHERE session_id = ? AND id = ?"
         db.execute(sql, (name, encode(old[gone].id)))
@@ -152,6 +158,16 @@ def _list_questions(
             "ON CONFLICT (session_id, id) DO UPDATE SET data = excluded.data"
         )
         db.execute(sql, (name, encode(new[added].id), _json(new[added])))
+
+
+def _middles(old: Sequence[Question], new: Sequence[Question]) -> list[Sequence[Question]]:
+    """Leave out what both begin and end with. Halving only guesses how much, so that is checked."""
+    both = range(min(len(old), len(new)))
+    head = bisect_left(both, True, key=lambda at: old[at] is not new[at])
+    tail = bisect_left(both[: len(both) - head], True, key=lambda at: old[~at] is not new[~at])
+    if old[:head] == new[:head] and old[len(old) - tail :] == new[len(new) - tail :]:
+        return [each[head : len(each) - tail] for each in (old, new)]
+    return [old, new]
 
 
 def drop_blobs(db: Connection, key: int, for_update: str, limit: int | None = None) -> int:
