@@ -20,6 +20,17 @@ from lash_py.jsonio import clean_text, loads
 _NESTED = re.compile(r"(call_(?:.*_)?[0-9]+)\.[0-9]+", re.DOTALL)
 
 
+def _arguments(text: str) -> str:
+    if type(text) is str and text.isascii():
+        return text
+    if not isinstance(text, str):
+        raise ProtocolError(
+            f"a call's arguments are JSON text, as a model writes them, not {type(text).__name__}: "
+            "write ToolCall(name, json.dumps(arguments))"
+        )
+    return clean_text(text)
+
+
 def _script_of(call_id: str) -> str:
     return match[1] if (match := _NESTED.fullmatch(call_id)) else ""
 
@@ -66,7 +77,7 @@ class ToolCall:
     """
 
     name: str = field(converter=clean_text)
-    arguments: str = field(default="", converter=clean_text)
+    arguments: str = field(default="", converter=_arguments)
     provider_id: str = field(default="", converter=clean_text)
     id: str = field(default="", converter=clean_text, kw_only=True)
     extra: str = field(default="", converter=clean_text, kw_only=True)

@@ -87,6 +87,7 @@ async def untyped_context(ctx):
         (lambda: clear_old_results(exclude=None), "tools' names"),
         (lambda: clear_old_results(exclude=[untyped]), "tools' names"),
         (lambda: Agent(MODEL, compaction=1000), r"write compaction=Compaction\(threshold="),
+        (lambda: lash_py.ToolCall("a", {"x": 1}), r"write ToolCall\(name, json.dumps"),
         (lambda: Agent(MODEL, limits=10), r"write limits=Limits\(max_model_calls="),
         (lambda: Agent(MODEL, policy="ask"), r"write policy=Policy\(ask="),
         (lambda: mcp.McpProvider.stdio(["python", "server.py"]), "one by one"),
