@@ -66,14 +66,14 @@ def hanging(request, gate, monkeypatch):
     return HANGS[request.param](gate.hold) | {"store": unfinished()}
 
 
-def unfinished():
-    with StoredMachine(store := MemoryStore(), "s", ECHO.spec) as stored:
+def unfinished(kind=MemoryStore):
+    with StoredMachine(store := kind(), "s", ECHO.spec) as stored:
         stored.handle(events.Prompted("Hi."), now=0)
     return store
 
 
 def promptly(fn, *args, **options):
-    return start(fn, *args, **options).result(3)
+    return start(fn, *args, **options).result(PATIENCE)
 
 
 def test_wait_idle_keeps_its_time_out_and_the_turn_goes_on_afterwards(driver, hanging, gate):
@@ -128,7 +128,7 @@ def test_a_close_releases_wait_idle_and_leaves_the_turn_resumable(driver, hangin
     with driver.runtime(**hanging) as runtime:
         waiting = start(runtime.session("s").wait_idle, timeout=2 * PATIENCE)
         gate.reached()
-    assert isinstance(waiting.exception(3), RuntimeClosed)
+    assert isinstance(waiting.exception(PATIENCE), RuntimeClosed)
     assert driver.session(ECHO, store=hanging["store"]).resume().text == "Hi."
 
 
@@ -158,7 +158,7 @@ def test_a_close_cuts_an_async_setup_short_for_a_blocking_caller(workers):
     with sync.Runtime(ECHO, store=unfinished(), deps=deps, workers=workers) as runtime:
         running = start(runtime.session("s").run, "Again.")
         assert began.wait(PATIENCE)
-    assert isinstance(running.exception(3), RuntimeClosed)
+    assert isinstance(running.exception(PATIENCE), RuntimeClosed)
 
 
 @runtimes_only
@@ -182,3 +182,27 @@ def test_with_no_workers_a_setup_stays_on_the_caller_s_thread():
     with sync.Runtime(ECHO, store=unfinished(), deps=deps, workers=0) as runtime:
         assert runtime.session("s").wait_idle(timeout=PATIENCE)
     assert ran == [threading.current_thread()]
+
+
+def test_a_setup_that_ends_in_the_middle_of_a_cancel_still_serves_its_caller(gate):
+    class Store(MemoryStore):
+        def commit(self, lease, commit):
+            if threading.current_thread() is canceller:
+                gate.open()
+                assert is_set_up.wait(PATIENCE)
+            super().commit(lease, commit)
+
+        def get_blob(self, *args):  # a prompt's attachments are checked once its setup is over
+            is_set_up.set()
+            return super().get_blob(*args)
+
+    canceller, is_set_up = None, threading.Event()
+    with sync.Runtime(lambda *_: gate.hold() and ECHO, store=unfinished(Store)) as runtime:
+        session = runtime.session("s")
+        prompt = ["Again.", session.attach(b"x", "text/plain")]
+        is_set_up.clear()
+        running = start(session.run, prompt)
+        gate.reached()
+        canceller = threading.current_thread()
+        session.cancel()
+        assert running.result(PATIENCE).status == "completed"

@@ -77,6 +77,7 @@ class Writer:
         self._recorded_spec: AgentSpec | None = None
         self._given_pin: str | None = None
         self._is_taking_mail = False
+        self._lacks_agent = False
         self.may_recover: Callable[[], bool] = lambda: True
 
     def submit(self, event: events.Event) -> None:
@@ -184,7 +185,7 @@ class Writer:
         An `event` that is going to be refused is refused first, so that it starts nothing.
         """
         if self._ledger.lease is None:
-            if not self.may_hold:
+            if not (self.may_hold or (self._lacks_agent and self._services.wake_worker is None)):
                 return False
             try:
                 self._begin(self._ledger.acquire(), event)
@@ -277,7 +278,7 @@ class Writer:
 
     def record_spec(self) -> None:
         spec = self.spec
-        if spec is not None and spec is not self._recorded_spec:
+        if spec is not None and spec is not self._recorded_spec and not self._lacks_agent:
             if (stored := self._ledger.machine.spec).pinned or self.chooses or spec != stored:
                 self._replace_spec(spec)
             self._recorded_spec = spec
@@ -293,12 +294,12 @@ class Writer:
 
     def submit_without_agent(self, event: events.Event) -> None:
         """Do as `submit`, for an event that leaves nothing to run, and so record no spec."""
-        before = self.spec, self.may_hold
-        self.spec, self.may_hold = None, self._services.wake_worker is None
+        # A setup may end meanwhile, on any thread, so `spec` and `may_hold` are left to it.
+        self._lacks_agent = True
         try:
             self.submit(event)
         finally:
-            self.spec, self.may_hold = before
+            self._lacks_agent = False
 
     def configure(self, pin: str) -> bool:
         """Record the spec with this `pin`, whatever the last was, if the session can be held."""
