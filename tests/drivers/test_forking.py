@@ -7,6 +7,7 @@ import signal
 import threading
 import traceback
 
+import anyio
 import pytest
 import trio
 
@@ -110,32 +111,104 @@ def test_a_child_leaves_the_parent_s_work_to_the_parent_and_can_cancel_it(tmp_pa
         assert (running[0].result(PATIENCE).text, outcomes(kept)) == ("released", ["released"])
 
 
+LOOPS = [(on_asyncio, lambda fn: asyncio.run(fn())), (on_trio, trio.run)]
+
+
+@pytest.mark.parametrize(("module", "run"), LOOPS)
+def test_a_child_s_loop_leaves_the_parent_s_work_too(tmp_path, gate, module, run):
+    async def main():
+        async with module.Runtime(caller(gate.hold), store=tmp_path / "s.db") as runtime:
+            kept, cancelled = await runtime.session(), await runtime.session()
+            for each in kept, cancelled:
+                await each.send("hold")
+            await anyio.to_thread.run_sync(gate.reached, 2)
+
+            async def child():
+                await cancelled.cancel()
+                return await runtime.resume_abandoned()
+
+            assert start(in_a_child, lambda: run(child)).result(2 * PATIENCE) == []
+            assert await cancelled.wait_idle(timeout=PATIENCE)
+            gate.open()
+            assert await kept.wait_idle(timeout=PATIENCE)
+            return outcomes(kept), outcomes(cancelled)
+
+    assert run(main) == (["released"], ["cancelled"])
+
+
+def test_a_child_s_host_leaves_the_parent_s_work_too(tmp_path):
+    paid = []
+    agent = caller(tool(lambda: paid.append("paid") or True, name="pay"))
+    looping = Loop(agent, store=tmp_path / "s.db", held=["tool"])
+
+    def child():
+        looping.work.clear()
+        looping.poll()
+        looping.held[0].run()
+        looping.poll()
+        looping.host.close()
+        return looping.work + paid
+
+    with looping.host:
+        looping.send("pay")
+        looping.settle()
+        assert in_a_child(child) == []
+        looping.held[0].run()
+        assert (looping.result().text, outcomes(looping.host)) == ("true", ["true"])
+
+
+class Noting(ToolProvider):
+    def __init__(self, noted):
+        self.noted = noted
+
+    def manifests(self):
+        return ()
+
+    def contract(self, name): ...
+
+    def execute(self, name, arguments, context): ...
+
+    def open(self):
+        self.noted.append("open")
+
+    def close(self):
+        self.noted.append("close")
+
+
 def test_a_child_opens_providers_for_itself_and_closes_only_those():
-    class Noting(ToolProvider):
-        def manifests(self):
-            return ()
-
-        def contract(self, name): ...
-
-        def execute(self, name, arguments, context): ...
-
-        def open(self):
-            noted.append("open")
-
-        def close(self):
-            noted.append("close")
-
     noted = []
-    with sync.Runtime(caller(Noting(), awaited)) as runtime:
+    with sync.Runtime(caller(Noting(noted), awaited)) as runtime:
         (session := runtime.session()).run("awaited")
         assert in_a_child(lambda: runtime.close() or noted) == ["open"]
         both = in_a_child(lambda: (session.run("awaited"), runtime.close()) and noted)
         assert both == ["open", "open", "close"]
 
 
-@pytest.mark.parametrize(
-    ("module", "run"), [(on_asyncio, lambda fn: asyncio.run(fn())), (on_trio, trio.run)]
-)
+@pytest.mark.parametrize(("module", "run"), LOOPS)
+def test_a_child_s_loop_opens_providers_for_itself(module, run):
+    async def main():
+        async with module.Runtime(caller(Noting(noted), awaited)) as runtime:
+            session = await runtime.session()
+
+            async def child():
+                return await session.run("awaited") and noted
+
+            return start(in_a_child, lambda: run(child)).result(2 * PATIENCE)
+
+    noted = []
+    assert (run(main), noted) == (["open", "open"], ["open", "close"])
+
+
+def test_a_child_s_host_opens_providers_for_itself_and_closes_only_those():
+    looping = Loop(caller(Noting(noted := []), awaited))
+    with looping.host as host:
+        looping.run("awaited")
+        assert in_a_child(lambda: host.close() or noted) == ["open"]
+        both = in_a_child(lambda: (looping.run("awaited"), host.close()) and noted)
+        assert both == ["open", "open", "close"]
+
+
+@pytest.mark.parametrize(("module", "run"), LOOPS)
 def test_an_async_runtime_moves_to_the_child_s_loop(tmp_path, module, run):
     async def main():
         agent = caller(plain, awaited, hang)
@@ -202,9 +275,7 @@ def test_the_parent_s_steps_are_refused_in_the_child_and_its_turn_goes_on(tmp_pa
 
 
 @pytest.mark.parametrize("reader", READERS)
-@pytest.mark.parametrize(
-    ("module", "run"), [(on_asyncio, lambda fn: asyncio.run(fn())), (on_trio, trio.run)]
-)
+@pytest.mark.parametrize(("module", "run"), LOOPS)
 def test_the_parent_s_steps_are_refused_on_the_child_s_loop(tmp_path, module, run, reader):
     async def main():
         agent, go = waiter()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Literal, assert_never
 
 from lash_drivers._base.waiting import Signal, drive
+from lash_drivers._schedulers.pool import threads
 from lash_drivers._schedulers.running import running_loop
 from lash_drivers._sessions.host.session import HostedSession
 from lash_drivers._work.job import Chore, Job, Observation
@@ -22,7 +23,8 @@ class Work:
 
     `run` and `run_async` return nothing: the outcome goes to the host, which wakes the loop. They
     do not raise for a fault in your code, which becomes a result. Work that has been aborted, or
-    has been run before, does nothing.
+    has been run before, does nothing. Nor does it in a process that was forked after the poll that
+    gave it, since it is the parent's to run.
 
     Work can wait for other work, so a pool that runs it must not fill up with waiters. In a
     `match`, `case Work("tool", "walk")` tests its `kind` and its `name`.
@@ -34,6 +36,7 @@ class Work:
         self._session = session
         self._job = job
         self._once = threading.Lock()
+        self._era = threads.era
 
     @property
     def kind(self) -> Kind:
@@ -105,7 +108,7 @@ class Work:
         threads only one such loop can run, and a second is refused.
         """
         job = self._job
-        if not self._once.acquire(blocking=False):
+        if self._era != threads.era or not self._once.acquire(blocking=False):
             return
         try:
             with self._session.running(job) as io:
@@ -121,7 +124,7 @@ class Work:
         A task that is cancelled before its first step has not run the work, which is still to run.
         """
         job, loop = self._job, running_loop()
-        if job.stop.done or not self._once.acquire(blocking=False):
+        if job.stop.done or self._era != threads.era or not self._once.acquire(blocking=False):
             return
         is_answered: Signal[bool] = Signal()
 
