@@ -1,8 +1,12 @@
 """A signal handler can close or cancel wherever it lands, and time-outs ignore the wall clock."""
 
+import contextlib
+import importlib
+import os
 import signal
 import time
 
+import anyio
 import pytest
 
 from lash_drivers import Agent, Host, RuntimeClosed, SqliteStore, StoredSession, tool
@@ -55,6 +59,39 @@ def test_a_handler_can_close_a_host_in_the_middle_of_a_commit(signalling):
         host.send(events.Prompted("Go."), now=0)
     store.release(store.acquire("s"))
     assert texts(StoredSession(store, "s").machine.messages) == ["Go."]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="an event loop gets no SIGTERM there")
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_loop_that_gets_the_signal_in_a_commit_can_leave_its_block(
+    backend, tmp_path, gate, lash_sync_runtime
+):
+    class Signalling(SqliteStore):
+        def commit(self, lease, commit):
+            if not signalled:
+                signalled.append(os.kill(os.getpid(), signal.SIGTERM))
+                gate.hold()
+            super().commit(lease, commit)
+
+    async def main():
+        with anyio.open_signal_receiver(signal.SIGTERM) as signals:
+            module = importlib.import_module(f"lash_drivers.{backend}")
+            runtime = module.Runtime(agent, store=store)
+            async with anyio.create_task_group() as group, runtime:
+                group.start_soon(run, await runtime.session("s"))
+                await anext(signals)
+                gate.open()
+
+    async def run(session):
+        with contextlib.suppress(RuntimeClosed):
+            await session.run("Go.")
+
+    agent, signalled = scripted(ScriptedTurn().text("Done.")), []
+    with Signalling(tmp_path / "s.db") as store:
+        anyio.run(main, backend=backend)
+    session = lash_sync_runtime(agent, store=tmp_path / "s.db").session("s")
+    assert session.wait_idle(timeout=PATIENCE)
+    assert texts(session.messages) == ["Go.", "Done."]
 
 
 def test_a_handler_can_cancel_in_the_middle_of_a_commit(signalling, gate):

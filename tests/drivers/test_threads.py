@@ -9,9 +9,11 @@ import pytest
 from lash_drivers import (
     Agent,
     AsyncToolContext,
+    Host,
     MemoryStore,
     StoredMachine,
     ToolContext,
+    Work,
     sync,
     tool,
 )
@@ -106,6 +108,29 @@ def test_with_threads_refused_each_async_call_runs_once(allow, tmp_path, kind, b
     allow(3)
     assert anyio.run(main, backend=backend) == [["paid"]] * 24
     assert set(paid.values()) == {1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", RUNTIMES)
+def test_with_threads_refused_each_call_that_a_host_hands_out_runs_once(allow, backend):
+    async def serve(host):
+        with host:
+            host.send(events.Prompted("Pay."), now=0)
+            while not host.is_idle:
+                for item in host.poll(now=0):
+                    if isinstance(item, Work):
+                        await item.run_async()
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            for host in hosts:
+                group.start_soon(serve, host)
+
+    agent = shop(tools(paid := Counter())["plain"])
+    hosts = [Host(agent) for _ in range(24)]
+    allow(2)
+    anyio.run(main, backend=backend)
+    assert ([outcomes(host) for host in hosts], set(paid.values())) == ([["paid"]] * 24, {1})
 
 
 class Crowd:

@@ -258,6 +258,27 @@ def test_work_can_be_awaited_on_the_polling_loop(backend, fn):
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("fault", [SystemExit, GeneratorExit])
+@pytest.mark.parametrize("awaited", [False, True])
+def test_an_exit_in_awaited_work_is_its_result_and_stops_no_loop(backend, fault, awaited):
+    def plain() -> None:
+        raise fault
+
+    async def later() -> None:
+        await anyio.lowlevel.checkpoint()
+        raise fault
+
+    async def main():
+        agent = scripted(CALL, tools=[tool(later if awaited else plain, name="work")])
+        async with Host(agent, wake=(woken := threading.Event()).set) as host:
+            host.send(events.Prompted("Go."), anyio.current_time())
+            await serve(host, woken, Work.run_async)
+            return outcomes(host)
+
+    assert anyio.run(main, backend=backend) == ["failed"]
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
 @pytest.mark.parametrize(("by", "outcome"), [("host", "cancelled"), ("loop", "interrupted")])
 def test_a_cancel_stops_awaited_work_and_its_call_has_a_result(backend, by, outcome):
     async def main():

@@ -6,9 +6,11 @@ import httpx2
 import pytest
 
 from lash_drivers import Agent
-from lash_drivers.models import Anthropic
-from lash_py import Limits, Retry
+from lash_drivers.models import Anthropic, OpenAIChat
+from lash_py import Limits, Retry, Retrying, TurnFailed
+from tests.support.drivers import until
 from tests.support.model_server import EVERY_CLIENT, ModelServer, Raw, Reply
+from tests.support.ways import dripping
 
 AT_ONCE = Limits(model_retry=Retry(2, delay=0))
 
@@ -27,6 +29,35 @@ def test_a_rate_limit_is_retried_after_the_servers_delay(driver):
     never = Limits(model_retry=Retry(2, delay=3600, max_delay=3600))
     with ModelServer(Raw(429, headers={"retry-after-ms": 10}), Reply("Hi")) as server:
         assert driver.session(Agent(server.client(), limits=never)).run("Hello").text == "Hi"
+
+
+def test_sessions_that_got_one_retry_after_come_back_apart_and_no_earlier(driver):
+    delays = []
+    with ModelServer(respond=lambda _: Raw(429, headers={"retry-after": 30})) as server:
+        runtime = driver.runtime(Agent(server.client()))
+        for session in map(runtime.session, "abc"):
+            with session.stream("Hello") as steps:
+                delays.append(until(steps, Retrying).delay)
+    assert (len(set(delays)), min(delays) >= 30) == (3, True)
+
+
+def test_keep_alives_do_not_keep_a_turn_from_failing_at_the_timeout(driver):
+    with dripping(b"HTTP/1.1 200 OK\r\n\r\n", b": keep-alive\n\n") as host:
+        model = OpenAIChat("m", base_url=f"http://{host}", timeout=0.1)
+        with pytest.raises(TurnFailed, match=r"timeout of 0\.1 s"):
+            driver.session(Agent(model, limits=AT_ONCE)).run("Hello")
+
+
+def test_a_secret_in_the_address_reaches_neither_the_log_nor_the_store(driver, caplog, tmp_path):
+    caplog.set_level(1)
+    with ModelServer(respond=lambda request: Raw(401, {"error": request.path})) as server:
+        url = server.url.replace("//", "//ada:SECRET-password@") + "?key=SECRET-in-the-query"
+        session = driver.session(Agent(OpenAIChat("m", base_url=url)), store=tmp_path / "s.db")
+        with pytest.raises(TurnFailed) as failure:
+            session.run("Hello")
+    assert "SECRET" in server.requests[0].path
+    assert "SECRET" not in f"{caplog.text} {failure.value}"
+    assert not any(b"SECRET" in each.read_bytes() for each in tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("deltas", [0, 1], ids=["before the headers", "in a read"])
