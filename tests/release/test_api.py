@@ -179,6 +179,7 @@ def test_importing_the_sync_driver_imports_nothing_heavy():
     heavy = ["anyio", "asyncio", "cattrs", "httpx2", "jsonschema_rs", "mcp", "rich", "trio"]
     heavy += ["sqlite3", "lash_drivers._sessions.host", "lash_drivers.stores._sql"]
     heavy += ["lash_py.wire._encoder", "lash_py.wire.transcripts", "lash_py.testing"]
+    heavy += ["difflib", "lash_py._recordings.redaction"]
     code = f"import sys, lash_drivers.sync; print(*(m for m in {heavy} if m in sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 
