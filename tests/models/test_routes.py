@@ -6,6 +6,8 @@ import os
 import socket
 import ssl
 import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import httpx2
@@ -15,7 +17,7 @@ import trustme
 from lash_drivers.models import OpenAIChat, _connections
 from lash_py import ConfigError
 from tests.support.model_context import FakeContext, hello
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import PATIENCE, ModelServer, Reply
 from tests.support.ways import (
     LOOPS,
     WAYS,
@@ -85,6 +87,32 @@ def test_cancellation_closes_a_connection_over_tls(way, authority):
 
     with ModelServer(Reply(["a", "b"], stall_after=1), tls=tls_of(authority)) as server:
         assert run(way, main, server.client()) == 1
+
+
+def test_an_abort_from_another_thread_closes_a_connection_over_tls(authority):
+    streaming = threading.Event()
+    context = FakeContext(on_delta=streaming.set)
+    stalled = Reply(["a", "b"], stall_after=1)
+    with ThreadPoolExecutor() as pool, ModelServer(stalled, tls=tls_of(authority)) as server:
+        call = pool.submit(server.client().reply, hello(), context)
+        assert streaming.wait(PATIENCE)
+        context.cancel()
+        assert not call.result(PATIENCE).retryable
+        assert server.wait_for_hangup() == 1
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("deltas", [0, 1])
+@pytest.mark.parametrize(
+    ("limit", "said"), [("idle_timeout", "silent for 0.5 s"), ("timeout", "timeout of 0.5 s")]
+)
+def test_a_stall_on_a_kept_connection_over_tls_times_out(way, deltas, limit, said, authority):
+    script = Reply("one"), Reply(["a", "b"], stall_after=deltas)
+    with ModelServer(*script, tls=tls_of(authority)) as server:
+        reply, error = ask_twice(server.client(**{limit: 0.5}), way)
+        assert server.wait_for_hangup() == 1
+    assert (reply.text, error.retryable) == ("one", True)
+    assert said in error.message
 
 
 @pytest.fixture

@@ -13,9 +13,12 @@ pool of the user's own client, finds it ended and opens another.
 
 from __future__ import annotations
 
+import math
 import os
 import socket
 import ssl
+import struct
+import sys
 import threading
 import weakref
 from contextlib import suppress
@@ -112,6 +115,27 @@ def keep_alive(sock: socket.socket) -> None:
         for name, value in _KEEP_ALIVE.items():
             if hasattr(socket, name):
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def read_directly(stream: Any, sock: socket.socket) -> None:
+    """Have one of httpcore's blocking streams let go of the GIL only once for each TLS read.
+
+    Left alone it does so four times: to set the time-out again, to find nothing to read, to poll
+    and to read. Each time another stream's thread, or the reader of the last delta, can take the
+    GIL, and this thread must sleep and be woken to get it back.
+
+    So reads keep the time-out that sending the request has set, and wait in the kernel, which is
+    told of that time-out too. Sending the next request makes the socket as it was.
+    """
+    if isinstance(stream.get_extra_info("ssl_object"), ssl.SSLObject):
+        return  # TLS inside a proxy's TLS, which the stream itself decrypts
+    stream.read = lambda max_bytes, timeout=None: sock.recv(max_bytes)
+    # The layout of a time is Linux's. And a stand-in for `ssl`, such as gevent's, must not block.
+    if sys.platform == "linux" and type(sock).__module__ == "ssl" and (idle := sock.gettimeout()):
+        with suppress(OSError, struct.error):
+            limit = struct.pack("ll", *divmod(math.ceil(idle * 1e6), 1_000_000))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
+            os.set_blocking(sock.fileno(), True)
 
 
 class _InUse(ForkAware):

@@ -25,6 +25,7 @@ from lash_drivers.models._connections import (
     keep_alive,
     new_client,
     opened,
+    read_directly,
     socket_of,
 )
 from lash_drivers.models._protocol import ModelContext
@@ -200,6 +201,8 @@ class Transport(ForkAware):
                 if response.http_version != "HTTP/2":  # there, other requests share the socket
                     line.socket = socket_of(stream)
                     breaker.watch(line.socket)
+                    if line.socket and not self._client:
+                        read_directly(stream, line.socket)
                 decoder = self._decoder(status=response.status_code, headers=response.headers)
                 for chunk in _chunks(response):
                     if breaker.tripped or monotonic() >= breaker.deadline:
@@ -307,7 +310,7 @@ class Transport(ForkAware):
     def _describe(self, error: Exception) -> str:
         if isinstance(error, httpx2.ConnectTimeout):
             return f"no connection to {self._host} within {self._waits['connect']} s"
-        if isinstance(error, httpx2.TimeoutException):
+        if isinstance(error, httpx2.TimeoutException | TimeoutError):
             return f"{self._host} was silent for {self._waits['read']} s"
         cause = _first_words(error) or type(error).__name__
         if isinstance(error, httpx2.ProxyError | SOCKSError):
