@@ -81,7 +81,7 @@ class Stream(BlockingOnly, Generic[OutputT]):
         return self
 
     def __next__(self) -> Step:
-        if step := self._inner._ready() or drive(self._inner._next()):
+        if step := self._inner._take() or drive(self._inner._next()):
             return step
         raise StopIteration
 

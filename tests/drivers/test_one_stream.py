@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from lash_drivers import Agent
-from lash_drivers._base.waiting import signal_nap
 from lash_drivers._schedulers.threads import _ThreadIo
 from lash_drivers._sessions.live import LiveSession
 from lash_drivers.sync import Runtime
@@ -161,20 +160,20 @@ def test_a_reader_that_drains_its_buffer_just_as_it_overflows_is_not_left_asleep
             assert asleep.wait(PATIENCE)
         return unfinished_replies(live)
 
-    def nap(io):
+    def dozing(io, watch):
         asleep.set()
-        return signal_nap(io)
+        doze(io, watch)
 
     def read(steps):
         assert overflowed.wait(PATIENCE)
         return to_the_end(steps)
 
-    unfinished_replies = LiveSession.unfinished_replies
+    unfinished_replies, doze = LiveSession.unfinished_replies, _ThreadIo.doze
     with Runtime(speaker(*WORDS[:300])) as runtime:
         session = runtime.session()
         reader = start(read, session.subscribe(live=True))
         monkeypatch.setattr(LiveSession, "unfinished_replies", meanwhile)
-        monkeypatch.setattr(_ThreadIo, "nap", nap)
+        monkeypatch.setattr(_ThreadIo, "doze", dozing)
         session.run("go")
         assert reader.result(PATIENCE)[-1] == 2
 

@@ -139,8 +139,8 @@ class AsyncStream(AsyncOnly, Generic[OutputT]):
             return step
         raise StopAsyncIteration
 
-    def _ready(self) -> Step | None:
-        return self._listener.ready() if self._listener else None
+    def _take(self) -> Step | None:
+        return self._listener.take(self._wait.io) if self._listener else None
 
     async def _next(self) -> Step | None:
         if self._listener is None:

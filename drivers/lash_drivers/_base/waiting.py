@@ -79,7 +79,9 @@ class Signal(Generic[T]):
 class Io(Protocol):
     """How the current thread or task waits.
 
-    One may also have a method `nap`, which gives a `Nap` for less than `signal_nap` takes.
+    A reader waits for each delta, so an `Io` may also have a cheaper way to do that. Its `nap()`
+    gives a `Nap` for less than `signal_nap` takes. Its `doze(watch)` gives `watch` a `Wake`, and
+    blocks until that is called; or else it does nothing.
     """
 
     is_async: bool
@@ -106,8 +108,11 @@ class Io(Protocol):
         """Say whether an exception stops a job's worker, rather than being the job's failure."""
 
 
-Nap: TypeAlias = tuple[Callable[[], object], Awaitable[object]]
-"""What any thread may call to end a wait, and that wait. A reader takes one for each delta."""
+Wake: TypeAlias = Callable[[], object]
+"""What any thread may call to end a wait."""
+
+Nap: TypeAlias = tuple[Wake, Awaitable[object]]
+"""A wait, after what ends it."""
 
 
 def signal_nap(io: Io) -> Nap:

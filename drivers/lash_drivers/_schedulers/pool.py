@@ -215,13 +215,13 @@ class _Threads(ForkAware):
         """Block until `gate` is given None."""
         # On Windows only a timed wait sees Ctrl-C. Workers must not poll: a thousand of them
         # waking together would leave no time for any work.
-        timeout = 0.5 if threading.current_thread() is threading.main_thread() else None
-        depth = self.depth
+        timeout = 0.5 if threading.get_ident() == threading.main_thread().ident else None
         while True:
             self._spares[gate] = waiter
             got: list[Any] = []
             try:
-                self.retry()
+                if self.starved:
+                    self.retry()
                 got.append(gate.get(timeout=timeout))
             except queue.Empty:
                 pass
@@ -229,7 +229,8 @@ class _Threads(ForkAware):
                 if self._spares.pop(gate, False) is False:
                     while not any(got):  # an errand is on its way
                         got.append(gate.get())
-                    self._run_nested(next(filter(None, got)), depth, buries=waiter is not None)
+                    errand = next(filter(None, got))
+                    self._run_nested(errand, self.depth, buries=waiter is not None)
             if None in got:
                 return
 

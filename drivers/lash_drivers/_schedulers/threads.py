@@ -20,7 +20,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lash_drivers._base.forks import ForkAware
-from lash_drivers._base.waiting import Io, Nap, Signal, drive, signal_nap
+from lash_drivers._base.waiting import Io, Signal, Wake, drive
 from lash_drivers._schedulers import slots
 from lash_drivers._schedulers.blocking import PlainIo
 from lash_drivers._schedulers.clock import SteadyClock, Ticker
@@ -103,15 +103,11 @@ class BlockingIo(PlainIo, ForkAware):
 class _ThreadIo(BlockingIo):
     """Where jobs have threads of their own, a reader has nothing to do while it waits."""
 
-    def nap(self) -> Nap:
-        if jobs.current.get():  # it has a slot to give up meanwhile
-            return signal_nap(self)
-        gate: Gate = queue.SimpleQueue()
-        return partial(gate.put, None), _wait_at(gate)
-
-
-async def _wait_at(gate: Gate) -> None:
-    threads.wait_as_spare(gate, None)
+    def doze(self, watch: Callable[[Wake], None]) -> None:
+        if not jobs.current.get():  # a job must `wait`, which gives up its slot meanwhile
+            gate: Gate = queue.SimpleQueue()
+            watch(partial(gate.put, None))
+            threads.wait_as_spare(gate, None)
 
 
 class ThreadScheduler(ForkAware):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
-from lash_drivers._base.waiting import Io, signal_nap
+from lash_drivers._base.waiting import Io, Wake, signal_nap
 from lash_py import ConfigError, Missed, Step, effects
 
 SUBSCRIBER_BUFFER = 256
@@ -16,28 +17,35 @@ PARENTS = "this stream or subscription belongs to the process that forked this o
 
 
 class Listener:
-    """One reader's buffer. With a `limit`, the oldest steps go, and it is told how many."""
+    """One reader's buffer. With a `limit`, the oldest steps go, and it is told how many.
+
+    Every delta passes through here, so only a limit takes the lock. No wake-up is lost without it:
+    a writer leaves its step and then looks for readers, and a reader leaves its way to be woken
+    and then looks for steps. Whichever is second sees what the other has left.
+    """
 
     def __init__(self, limit: int | None, on_close: Callable[[Listener], None]) -> None:
         self._steps: deque[Step] = deque()
         self._limit = limit
         self._on_close = on_close
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # keeps `_missed` in step with the buffer
         self._missed = 0
         self._ended = self._is_parents = False
-        self._wakes: tuple[Callable[[], object], ...] = ()
+        self._wakes: list[Wake] = []
 
     def push(self, step: Step) -> None:
-        with self._lock:
-            if self._ended:
-                return
-            if len(self._steps) == self._limit:
-                self._steps.popleft()
-                self._missed += 1
+        if self._ended:
+            return
+        if self._limit is None:
             self._steps.append(step)
-            wakes, self._wakes = self._wakes, ()
-        for wake in wakes:
-            wake()
+        else:
+            with self._lock:
+                if len(self._steps) == self._limit:
+                    self._steps.popleft()
+                    self._missed += 1
+                self._steps.append(step)
+        if self._wakes:
+            self._wake()
 
     def clear(self) -> None:
         with self._lock:
@@ -46,16 +54,13 @@ class Listener:
 
     def close(self) -> None:
         """Take no more steps. The reader still gets those that are in the buffer."""
-        with self._lock:
-            self._ended = True
-            wakes, self._wakes = self._wakes, ()
+        self._ended = True
         self._on_close(self)
-        for wake in wakes:
-            wake()
+        self._wake()
 
     def leave_to_parent(self) -> None:
         """In a child: nothing will push to it. Its locks and sleeping readers are the parent's."""
-        self._lock, self._on_close, self._wakes = threading.Lock(), lambda _: None, ()
+        self._lock, self._on_close, self._wakes = threading.Lock(), lambda _: None, []
         self._ended = self._is_parents = True
         self.clear()
 
@@ -64,34 +69,58 @@ class Listener:
             raise ConfigError(PARENTS)
 
     def ready(self) -> Step | None:
-        """Give a step that has come, with no wait. A listener with a limit must use `next`."""
-        try:
+        """Give a step that has come, with no wait."""
+        if self._limit is None:
+            try:
+                return self._steps.popleft() if self._steps else None
+            except IndexError:  # another thread has taken it
+                return None
+        with self._lock:
+            if self._missed:
+                first, missed, self._missed = self._steps[0], self._missed, 0
+                return Step(None, first.run_id, first.turn, Missed(missed))
             return self._steps.popleft() if self._steps else None
-        except IndexError:  # another thread has taken it
-            return None
+
+    def take(self, io: Io) -> Step | None:
+        """Do as `ready`, after a wait if `io` can `doze`. With None, `next` has the last word."""
+        if not self._steps and (doze := getattr(io, "doze", None)):
+            doze(self._watch)
+        return self.ready()
 
     async def next(self, io: Io) -> Step | None:
+        nap = getattr(io, "nap", None)
+        if nap is None and (step := self.take(io)):
+            return step
         while True:
-            with self._lock:
-                if self._missed:
-                    first, missed, self._missed = self._steps[0], self._missed, 0
-                    return Step(None, first.run_id, first.turn, Missed(missed))
-                if self._steps:
-                    return self._steps.popleft()
-                if self._ended:
-                    self.check_process()
-                    return None
-                nap = getattr(io, "nap", None)
+            if not (self._steps or self._ended):
                 wake, asleep = nap() if nap else signal_nap(io)
-                self._wakes += (wake,)
+                self._watch(wake)
+                try:
+                    await asleep
+                except BaseException:  # or a reader that keeps timing out would pile these up
+                    with suppress(ValueError):
+                        self._wakes.remove(wake)
+                    raise
+            had_ended = self._ended  # read first, or a last step could slip in between
+            if step := self.ready():
+                return step
+            if had_ended:
+                self.check_process()
+                return None
+
+    def _watch(self, wake: Wake) -> None:
+        """Have `wake` called once there is a step or an end, which may be now."""
+        self._wakes.append(wake)
+        if self._steps or self._ended:
+            self._wake()
+
+    def _wake(self) -> None:
+        while self._wakes:
             try:
-                await asleep
-            except GeneratorExit:  # from the garbage collector, which may run under the lock
-                raise
-            except BaseException:  # or a reader that keeps timing out would pile these up
-                with self._lock:
-                    self._wakes = tuple(each for each in self._wakes if each is not wake)
-                raise
+                wake = self._wakes.pop(0)
+            except IndexError:  # another thread has taken it
+                return
+            wake()
 
 
 class Sink(Protocol):
