@@ -1,5 +1,6 @@
 """The store is away: results are kept, callers are not held, and nothing false shows."""
 
+import contextlib
 import threading
 
 import anyio
@@ -12,6 +13,7 @@ from lash_drivers.testing import FunctionModel, ScriptedModel, ScriptedTurn
 from lash_py import AssistantMessage, Outage, SessionBusy, ToolResult, TurnResult, events, replay
 from tests.support.behaviour import Gate, outcomes, scripted, texts
 from tests.support.drivers import PATIENCE, start, until
+from tests.support.scripts import writer
 
 PAY = ScriptedTurn().tool_call("pay").text("Done.")
 RUNTIMES = {"asyncio": on_asyncio.Runtime, "trio": on_trio.Runtime}
@@ -36,6 +38,13 @@ class Flaky(MemoryStore):
         if self.away:
             self.away = not self.forgetful
             raise self.error
+
+
+class Small(Flaky):
+    def commit(self, lease, commit):
+        if any(len(row.entry + row.records) > 1 << 20 for row in commit.rows):
+            raise StoreError("too big")
+        super().commit(lease, commit)
 
 
 def payer(store, paid):
@@ -179,12 +188,6 @@ def test_closing_commits_what_was_kept(anywhere):
 
 @pytest.mark.slow
 def test_a_result_that_the_store_will_never_take_becomes_a_failure(anywhere):
-    class Small(Flaky):
-        def commit(self, lease, commit):
-            if any(len(row.entry + row.records) > 1 << 20 for row in commit.rows):
-                raise StoreError("too big")
-            super().commit(lease, commit)
-
     def pay(ctx: ToolContext) -> None:
         ctx.state["blob"] = "x" * (9 << 20)
 
@@ -198,6 +201,25 @@ def test_a_result_that_the_store_will_never_take_becomes_a_failure(anywhere):
             break
     assert session.wait_idle(timeout=PATIENCE)
     assert "too big" in session.messages[2].text
+
+
+@pytest.mark.slow
+def test_a_script_cannot_repeat_a_call_whose_result_the_store_refused(concurrent):
+    paid = []
+
+    def pay(ctx: ToolContext) -> None:
+        paid.append(1)
+        ctx.state["blob"] = "x" * (9 << 20) * (len(paid) == 1)
+
+    code = "for _ in range(3):\n  try: await pay()\n  except Exception: pass"
+    session = concurrent.session(writer(code, tools=[pay]), store=Small())
+    with pytest.raises(StoreError):
+        session.run("Pay.")
+    for _ in range(2):
+        with contextlib.suppress(StoreError):
+            session.resume()
+    assert session.wait_idle(timeout=PATIENCE)
+    assert (paid, session.messages[2].error) == ([1], "interrupted")
 
 
 @pytest.mark.not_on_host("the adapter reads on the thread that is committing")

@@ -135,14 +135,19 @@ def _alone(error: BaseException) -> BaseException:
 
 
 def failed(effect: object, why: str, kind: ErrorKind = ErrorKind.FAILED) -> events.Event | None:
-    """Give the answer to an effect whose work has no other. It lets nothing through."""
+    """Give the answer to an effect whose work has no other. It lets nothing through.
+
+    Unless the work was cancelled it may have taken effect, so a script must not try it again.
+    """
+    in_doubt = kind is not ErrorKind.CANCELLED
     match effect:
         case effects.CallModel(id=id):
             return events.ModelFailed(id, ModelError(ModelErrorKind.INVALID_REQUEST, why))
-        case effects.CallTool(id=id):
+        case effects.CallTool(id=id, call=call):
+            kind = ErrorKind.INTERRUPTED if in_doubt and call.script_id else kind
             return events.ToolFailed(id, why, kind=kind)
         case effects.SpawnTask(task=task):
-            return events.TaskFailed(task.id, why, in_doubt=kind is ErrorKind.INTERRUPTED)
+            return events.TaskFailed(task.id, why, in_doubt=in_doubt)
         case effects.Check(id=id):
             return events.Checked(id, Deny(words.CHECK_FAILED.format(why=why)))
         case effects.RunScript(id=id):
