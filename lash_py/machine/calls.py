@@ -65,7 +65,14 @@ def admit(s: State, run: Run, batch: Batch, index: int) -> None:
     """Take a call as far as it can go. It comes here again after each check, answer and delay."""
     call = batch.calls[index]
     name = call.call.name
-    spec, toolset = s.agents[run.agent_id], offers.toolset(s, run)
+    toolset = offers.toolset(s, run)
+    # Until a call has been through here, only its arguments set it apart from its tool's others.
+    is_new = call.tool is None and not (call.checked or run.bound_by)
+    if is_new and (tool := toolset.direct.get(name)) and _is_readable(call.call):
+        call.tool = tool
+        return _start(s, run, batch, index, tool)
+
+    spec = s.agents[run.agent_id]
     checked = call.checked == len(s.archive.specs)
     withdrawn = name in s.overrides.get(run.agent_id, ()) and offers.is_withdrawn(s, run, call.call)
     offered = toolset.tools.get(name) or offers.for_script(s, run, call.call)
@@ -116,8 +123,18 @@ def admit(s: State, run: Run, batch: Batch, index: int) -> None:
     elif tool.background:
         _start_task(s, run, index, call, tool)
     else:
+        if is_new and decision is Decision.ALLOW and name in toolset.tools and not tool.serial:
+            toolset.direct[name] = tool
         _start(s, run, batch, index, tool)
     return None
+
+
+def _is_readable(call: ToolCall) -> bool:
+    try:
+        call.parse()
+    except FormatError:
+        return False
+    return True
 
 
 def _read(

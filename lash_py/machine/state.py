@@ -44,6 +44,7 @@ class Toolset:
     builtins: dict[str, Builtin]
     instructions: str
     for_scripts: dict[str, ToolSpec] = Factory(dict)  # some of which may not be among `tools`
+    direct: dict[str, ToolSpec] = Factory(dict)  # found to need no check, approval or waiting
 
     def offer(self) -> Offer:
         return Offer(self.instructions, tuple(self.tools.values()))

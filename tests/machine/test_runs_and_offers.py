@@ -1,10 +1,13 @@
 """What the machine says of a run, and what follows when its tools or its parent task change."""
 
+from attrs import evolve
+
 from lash_py import (
     AgentSpec,
     Allow,
     AssistantMessage,
     Machine,
+    Policy,
     ToolCall,
     ToolResult,
     ToolSpec,
@@ -72,3 +75,18 @@ def test_tools_that_were_put_on_offer_follow_a_new_spec():
     )
     changed = ToolSpec("changed", "New words.", guidance="Use it.")
     assert asked.request.tools == (changed, ToolSpec("found"))
+
+
+def test_each_call_is_judged_afresh_though_its_tools_last_one_started_at_once():
+    spec = AgentSpec(tools=[ToolSpec("pay")])
+    machine = Machine(spec, session_id="s")
+    calls = [ToolCall("pay", arguments) for arguments in ("{}", "[1]", "{'a': 1}", "{}")]
+    made = play(machine, events.Prompted("go"), events.ModelReplied(1, AssistantMessage(calls)))
+    started = [each for each in made if isinstance(each, effects.CallTool)]
+    assert [each.call.parse() for each in started] == [{}, {"a": 1}, {}]
+
+    play(machine, events.Configured(evolve(spec, policy=Policy(ask=["pay"]))))
+    play(machine, *(events.ToolFinished(each.id, "paid") for each in started))
+    play(machine, calling(machine.pending[0].id, "pay"))
+    play(machine, events.Checked(machine.pending[0].id, Allow()))
+    assert ([each.kind for each in machine.questions], machine.pending) == (["approval"], [])
