@@ -97,6 +97,7 @@ __all__ = [
 
 
 @tagged("prompted")
+@quick_init
 @frozen
 class Prompted:
     """The user's words, which start a turn or queue for one.

@@ -23,6 +23,7 @@ MAX_DEPTH = 128
 """How deep a value given to `normalize` may nest."""
 
 _MAX_INT_BITS = 4096  # far below the size at which Python refuses to print an integer
+_SEQUENCES, _MAPPINGS = (list, tuple), (dict, Mapping)  # a dict is told sooner than by the ABC
 # msgspec refuses lone surrogates, so those rare documents go through the standard library.
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -102,11 +103,11 @@ def normalize(value: Any) -> Any:
 
     Tuples become lists, and NaN and the infinities become None.
     """
-    return _normalize(value, MAX_DEPTH)
+    return {} if type(value) is dict and not value else _normalize(value, MAX_DEPTH)
 
 
 def _normalize(value: Any, room: int) -> Any:
-    if value is None or isinstance(value, bool):
+    if value is None or isinstance(value, bool) or (type(value) is str and value.isascii()):
         return value
     if isinstance(value, Enum):
         return _normalize(value.value, room)
@@ -120,9 +121,9 @@ def _normalize(value: Any, room: int) -> Any:
         return float(value) if math.isfinite(value) else None
     if not room:
         raise ProtocolError(f"a JSON value may nest at most {MAX_DEPTH} deep")
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [_normalize(item, room - 1) for item in value]
-    if isinstance(value, Mapping):
+    if isinstance(value, _MAPPINGS):
         if not all(isinstance(key, str) for key in value):
             raise ProtocolError("the keys of a JSON object must be text")
         return {clean_text(key): _normalize(item, room - 1) for key, item in value.items()}

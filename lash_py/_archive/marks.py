@@ -15,6 +15,7 @@ from attrs import Factory, evolve
 from lash_py._archive.edits import is_same
 from lash_py._values.fields import define, frozen, tagged
 from lash_py._values.history import History
+from lash_py._values.making import quick_init
 from lash_py._values.messages import Notice, ToolCall, UserMessage
 from lash_py._values.session import TurnInfo, TurnResult
 from lash_py._values.spec import ToolSpec
@@ -24,6 +25,7 @@ Overrides = dict[str, dict[str, ToolSpec | str]]
 
 
 @tagged("begun")
+@quick_init
 @frozen(kw_only=True)
 class Begun:
     """The root began the session's turn `number`, which is its run's `turn`."""
@@ -78,6 +80,7 @@ class Notes:
     values: dict[str, Any] = Factory(dict)
 
 
+@quick_init
 @frozen(eq=False)
 class Mark:
     """A `Begun`, with the archive as it then was. `after` is the turn that it follows, or 0."""

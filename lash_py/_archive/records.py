@@ -205,7 +205,13 @@ class Archive:
             if (log := self.logs[record.run_id]) is not window:
                 log.messages.append(record.message)
             return
-        match record:
+        match record:  # those that every turn has come first
+            case Begun():
+                self._mark(record)
+            case Returned():
+                self.outcomes.update(dict.fromkeys(record.keys, record.result))
+                if not record.aside:
+                    self.last_result = record.result
             case Compacted(run_id=run_id, summary=summary):
                 seen = self.window(run_id).messages
                 self.spent += _weight(seen[: record.cut])
@@ -215,10 +221,6 @@ class Archive:
             case Offer():
                 self.index_offer(record, len(self.offers))
                 self.offers.append(record)
-            case Returned():
-                self.outcomes.update(dict.fromkeys(record.keys, record.result))
-                if not record.aside:
-                    self.last_result = record.result
             case Revised():
                 self.request(record.offer, record.thread, record.length)  # damage shows now
                 self.sent.setdefault(record.run_id, Sent()).waiting.append(record)
@@ -245,8 +247,6 @@ class Archive:
             case Carried(source=source):
                 seen = self.window(source).messages
                 self._go_on_from(record.run_id, self.logs[source].messages, seen)
-            case Begun():
-                self._mark(record)
             case Backdated():
                 self._backdate(record)
             case Rewound():

@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 
 from lash_py._errors import LashError
 from lash_py._values.fields import maybe_text, member, tagged
+from lash_py._values.making import quick_init
 from lash_py._values.messages import Finish, Message, ToolCall, Usage, UserMessage
 from lash_py._values.model import Delta, ModelError
 from lash_py._values.spec import Gate
@@ -88,6 +89,7 @@ class TurnStatus(StrEnum):
 
 
 @tagged("turn_result")
+@quick_init
 @frozen
 class TurnResult(Generic[OutputT]):
     """The outcome of a turn. Look at `status` first.
@@ -411,6 +413,7 @@ class Outage:
     is_over: bool = field(default=False, kw_only=True)
 
 
+@quick_init
 @frozen(kw_only=True)
 class RunInfo:
     """A live run, as `Machine.run` describes it.
@@ -459,6 +462,7 @@ A later release may add kinds, so ignore those that you do not know.
 
 
 @tagged("step")
+@quick_init
 @frozen
 class Step:
     """One thing that happened in a session. Streams and subscriptions are made of these.

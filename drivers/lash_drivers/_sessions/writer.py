@@ -279,7 +279,8 @@ class Writer:
     def record_spec(self) -> None:
         spec = self.spec
         if spec is not None and spec is not self._recorded_spec and not self._lacks_agent:
-            if (stored := self._ledger.machine.spec).pinned or self.chooses or spec != stored:
+            stored = self._ledger.machine.spec
+            if stored.pinned or self.chooses or (spec is not stored and spec != stored):
                 self._replace_spec(spec)
             self._recorded_spec = spec
 
