@@ -11,10 +11,10 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from attrs import field
+from attrs import field, frozen
 
 from lash_py._errors import ProtocolError
-from lash_py._values.fields import frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.messages import AssistantMessage, ToolCall, UserMessage
 from lash_py._values.model import ModelRequest
 from lash_py._values.revision import Revision, between

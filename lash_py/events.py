@@ -21,13 +21,12 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, TypeAlias
 
-from attrs import field
+from attrs import field, frozen
 from attrs.converters import optional
 
 from lash_py._data.plain import from_data, to_data
 from lash_py._errors import GoalError, ProtocolError
 from lash_py._values.fields import (
-    frozen,
     is_a,
     maybe_json_object,
     maybe_seconds,

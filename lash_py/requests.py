@@ -12,10 +12,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from attrs import field
+from attrs import field, frozen
 from attrs.validators import deep_iterable
 
-from lash_py._values.fields import count, frozen, is_a, maybe_text, tagged
+from lash_py._values.fields import count, is_a, maybe_text, tagged
 from lash_py._values.history import History, to_history
 from lash_py._values.messages import Content, to_content
 from lash_py._values.reminders import Reminder

@@ -5,19 +5,19 @@ To run one, take the `Runtime` of `lash_drivers.sync`, `lash_drivers.asyncio` or
 and the other plain values are in `lash_py`.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 from lash_drivers._agent.agent import Agent
 from lash_drivers._agent.hooks import Hooks
 from lash_drivers._api.growing import GrowingOutput
 from lash_drivers._base.errors import RuntimeClosed, WouldDeadlock
+from lash_drivers._sessions.host import Host, Work
+from lash_drivers._sessions.performer import Performer
+from lash_drivers._sessions.stored_machine import StoredMachine
 from lash_drivers._stored.session import StoredSession
 from lash_drivers._work.context import AsyncToolContext, ToolContext
 from lash_drivers._work.handles import AsyncChildRun, AsyncOutsideTask, ChildRun, OutsideTask
 from lash_drivers._work.trimming import clear_old_results, read_result
 from lash_drivers.models import Model
-from lash_drivers.stores import MemoryStore, Store
+from lash_drivers.stores import MemoryStore, SqliteStore, Store
 from lash_drivers.tools import (
     Availability,
     CompositeProvider,
@@ -67,23 +67,3 @@ __all__ = [
     "read_result",
     "tool",
 ]
-
-if TYPE_CHECKING:
-    from lash_drivers._sessions.host import Host, Work
-    from lash_drivers._sessions.performer import Performer
-    from lash_drivers._sessions.stored_machine import StoredMachine
-    from lash_drivers.stores import SqliteStore
-else:
-    # Many programs use none of these, so each is imported on first use.
-    _HOMES = {
-        "Host": "_sessions.host",
-        "Performer": "_sessions.performer",
-        "SqliteStore": "stores",
-        "StoredMachine": "_sessions.stored_machine",
-        "Work": "_sessions.host",
-    }
-
-    def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

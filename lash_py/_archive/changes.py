@@ -5,12 +5,12 @@ from __future__ import annotations
 from operator import is_
 from typing import Any, TypeAlias
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from lash_py._archive import edits
 from lash_py._data.plain import to_data
 from lash_py._errors import FormatError, LashError
-from lash_py._values.fields import frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.revision import Stretch
 from lash_py._values.spec import AgentSpec, ToolSpec
 from lash_py.jsonio import dumps

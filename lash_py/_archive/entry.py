@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
-from attrs import evolve, field
+from attrs import evolve, field, frozen
 
 from lash_py._archive.events import read_event, write_event
 from lash_py._archive.records import Archive, Compacted, Delivery, Record, Returned, Said
@@ -20,7 +20,7 @@ from lash_py._archive.revisions import is_revised
 from lash_py._data.formats import damaged
 from lash_py._data.plain import class_of, fits, from_data, read, to_data, writer
 from lash_py._errors import FormatError
-from lash_py._values.fields import TAGS, frozen
+from lash_py._values.fields import TAGS
 from lash_py._values.history import thread_key
 from lash_py._values.messages import AssistantMessage
 from lash_py._values.model import ModelRequest, Purpose

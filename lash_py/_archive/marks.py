@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from attrs import Factory, evolve
+from attrs import Factory, define, evolve, frozen
 
 from lash_py._archive.edits import is_same
-from lash_py._values.fields import define, frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.history import History
 from lash_py._values.making import quick_init
 from lash_py._values.messages import Notice, ToolCall, UserMessage

@@ -11,9 +11,9 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import evolve
+from attrs import evolve, frozen
 
-from lash_py._values.fields import frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.history import Thread
 from lash_py._values.messages import (
     AssistantMessage,

@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from attrs import Factory
+from attrs import Factory, frozen
 
 from lash_py._archive import abridged
 from lash_py._archive.changes import Offer, OfferEdit, edited_offer, offer_edit
@@ -24,7 +24,7 @@ from lash_py._archive.revisions import Sent
 from lash_py._data.formats import damaged
 from lash_py._data.plain import from_data, to_data
 from lash_py._errors import FormatError
-from lash_py._values.fields import TAGS, frozen, tagged
+from lash_py._values.fields import TAGS, tagged
 from lash_py._values.history import Thread
 from lash_py._values.messages import Message
 from lash_py._values.model import ModelRequest

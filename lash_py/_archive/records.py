@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, assert_never
 
-from attrs import Factory, field
+from attrs import Factory, define, field, frozen
 
 from lash_py._archive import changes, edits
 from lash_py._archive.changes import Offer, OfferEdit, SpecEdit, Wrote
@@ -18,7 +18,7 @@ from lash_py._archive.omissions import find_thread
 from lash_py._archive.partial import Index, Series
 from lash_py._archive.revisions import Revised, Sent
 from lash_py._errors import FormatError
-from lash_py._values.fields import define, frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.history import History, Thread, view
 from lash_py._values.messages import Message, Notice, ToolCall, ToolResult
 from lash_py._values.model import ModelRequest

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from attrs import evolve
+from attrs import evolve, frozen
 
-from lash_py._values.fields import frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.history import Thread, thread_key, view
 from lash_py._values.model import ModelRequest
 from lash_py._values.revision import Revision, applied, extends

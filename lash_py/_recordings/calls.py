@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from lash_py import effects, events
 from lash_py._archive.entry import Entry
 from lash_py._values.builtins import BUILTIN_TOOLS
-from lash_py._values.fields import frozen
 from lash_py._values.messages import ErrorKind, ToolCall, ToolResult, Usage
 from lash_py._values.model import Purpose
 from lash_py._values.session import Question, Task, TaskStatus

@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
-from attrs import field
+from attrs import field, frozen
 
 from lash_py._archive.entry import Entry, read_entry, write_entry
 from lash_py._archive.recaps import read_archive
 from lash_py._data.formats import damaged, stamp, up_to_date
 from lash_py._data.plain import to_data
 from lash_py._errors import FormatError
+from lash_py._recordings import redaction, rewrite
 from lash_py._recordings.calls import RecordedCall, calls_in
-from lash_py._values.fields import frozen
 from lash_py._values.history import History
 from lash_py._values.messages import Attachment
 from lash_py.effects import Effect
@@ -104,8 +104,6 @@ class Recording:
           bytes match. Otherwise it stays, so a secret that an image or a PDF shows is not found.
         - The library's own words and ids are never changed.
         """
-        from lash_py._recordings import redaction
-
         done, metadata = redaction.redact(
             self.start, self.entries, self.blobs, self.metadata, secret
         )
@@ -118,8 +116,6 @@ class Recording:
         What was recorded under the new names stays as it is, so one mapping serves a store with
         sessions of both kinds. It raises `FormatError` if the result does not replay.
         """
-        from lash_py._recordings import rewrite
-
         done = rewrite.rename_tools(self.start, self.entries, names)
         blobs = {**self.blobs, **done.blobs}
         return attrs.evolve(self, start=done.start, entries=done.entries, blobs=blobs)

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from itertools import zip_longest
 from typing import Any
 
-from attrs import field, fields, has
+from attrs import field, fields, frozen, has
 
 from lash_py._archive.entry import Entry, same_effect
 from lash_py._errors import ConfigError, ProtocolError
 from lash_py._recordings.recording import Recording
-from lash_py._values.fields import frozen
 from lash_py._values.history import History
 from lash_py.machine.machine import TRANSIENT, Machine, unwrap
 

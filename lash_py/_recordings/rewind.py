@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from attrs import evolve
+from attrs import define, evolve
 
 from lash_py._archive.marks import Backdated, Notes
 from lash_py._data.plain import to_data
 from lash_py._errors import ConfigError, FormatError
 from lash_py._recordings.recording import Recording, with_its_blobs
 from lash_py._recordings.replay import difference, replay
-from lash_py._values.fields import define
 from lash_py._values.messages import Message, UserMessage
 from lash_py._values.model import Purpose
 from lash_py._values.rules import Rule

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from lash_py._archive.entry import Entry
 from lash_py._data.plain import from_data, read, to_data, writer
 from lash_py._errors import ConfigError, FormatError, LashError
 from lash_py._recordings.spelling import shortened, spelt_out
-from lash_py._values.fields import frozen
 from lash_py._values.spec import Policy, ToolSpec
 from lash_py.effects import Effect
 from lash_py.events import Event

@@ -11,11 +11,10 @@ from functools import cache
 from typing import Annotated, Any, Literal
 
 import msgspec
-from attrs import field
+from attrs import field, frozen
 from msgspec import Meta, Struct
 
 from lash_py._errors import ProtocolError
-from lash_py._values.fields import frozen
 from lash_py._values.rules import Rule
 
 

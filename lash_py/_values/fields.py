@@ -1,14 +1,13 @@
-"""What records are declared with: decorators, stored tags, and converters that check fields."""
+"""What records are declared with: their stored tags, and converters that check their fields."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar
 
-import attrs
 from attrs import Attribute
 
 from lash_py._errors import BadSetting, ProtocolError
@@ -18,54 +17,6 @@ T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
 
 TAGS: dict[type, str] = {}
-
-
-def _declare(cls: Any = None, *, frozen: bool, eq: bool = True, **options: Any) -> Any:
-    """Do as `attrs.define`, but leave `__repr__`, `__eq__` and `__hash__` until they are used.
-
-    To compile them would take a fifth of the library's import, and a program uses few of them.
-    """
-    if cls is None:
-        return partial(_declare, frozen=frozen, eq=eq, **options)
-    record = attrs.define(cls, frozen=frozen, eq=False, repr=False, **options)
-    record.__repr__ = _Unwritten(record, "__repr__")
-    if eq:
-        record.__eq__ = _Unwritten(record, "__eq__")
-        record.__hash__ = _Unwritten(record, "__hash__") if frozen else None
-    return record
-
-
-class _Unwritten:
-    """A method that attrs writes when it is first looked up, for a twin with the same fields."""
-
-    def __init__(self, record: Any, name: str) -> None:
-        self._record, self._name = record, name
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        record, name = self._record, self._name
-        fields = {
-            each.name: attrs.field(
-                init=False, eq=each.eq_key or each.eq, hash=each.hash, repr=each.repr
-            )
-            for each in attrs.fields(record)
-        }
-        twin = attrs.make_class(
-            record.__name__,
-            fields,
-            repr=name == "__repr__",
-            eq=name != "__repr__",
-            order=False,
-            frozen=name == "__hash__",
-        )
-        setattr(record, name, method := vars(twin)[name])
-        return method.__get__(instance, owner)
-
-
-if TYPE_CHECKING:
-    from attrs import define as define
-    from attrs import frozen as frozen
-else:
-    define, frozen = partial(_declare, frozen=False), partial(_declare, frozen=True)
 
 
 def tagged(tag: str) -> Callable[[type[T]], type[T]]:

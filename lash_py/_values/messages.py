@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-from attrs import evolve, field
+from attrs import evolve, field, frozen
 
 from lash_py._errors import FormatError, ProtocolError
-from lash_py._values.fields import count, frozen, member, tagged
+from lash_py._values.fields import count, member, tagged
 from lash_py._values.making import quick_init
 from lash_py._values.mending import mend
 from lash_py._values.usage import Usage as Usage

@@ -5,9 +5,9 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Any
 
-from attrs import Factory, evolve, field
+from attrs import Factory, evolve, field, frozen
 
-from lash_py._values.fields import count, frozen, maybe_seconds, member, tagged
+from lash_py._values.fields import count, maybe_seconds, member, tagged
 from lash_py._values.history import History, to_history
 from lash_py._values.making import quick_init
 from lash_py._values.spec import ToolSpec, to_tools

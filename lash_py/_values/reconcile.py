@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from attrs import evolve
+from attrs import evolve, frozen
 
-from lash_py._values.fields import frozen
 from lash_py._values.session import Task, TaskStatus
 
 ORPHANED = "the run was interrupted: the process that ran it ended"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from attrs import field
+from attrs import field, frozen
 
 from lash_py._errors import ProtocolError
-from lash_py._values.fields import frozen, maybe_text
+from lash_py._values.fields import maybe_text
 from lash_py._values.times import maybe_duration, maybe_moment
 from lash_py.jsonio import clean_text
 

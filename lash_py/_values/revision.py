@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from attrs import evolve, field, fields
+from attrs import evolve, field, fields, frozen
 
 from lash_py._errors import ProtocolError
-from lash_py._values.fields import frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.messages import AssistantMessage, Message, ToolResult
 from lash_py._values.model import ModelRequest, ToolChoice
 from lash_py._values.spec import ToolSpec

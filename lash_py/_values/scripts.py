@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import field
+from attrs import field, frozen
 
 from lash_py._values import stubs
-from lash_py._values.fields import frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.messages import ToolCall, ToolResult
 from lash_py._values.spec import Scripts, ToolSpec
 

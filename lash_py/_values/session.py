@@ -6,11 +6,11 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Generic, TypeAlias
 
-from attrs import field
+from attrs import field, frozen
 from typing_extensions import TypeVar
 
 from lash_py._errors import LashError
-from lash_py._values.fields import frozen, maybe_text, member, tagged
+from lash_py._values.fields import maybe_text, member, tagged
 from lash_py._values.making import quick_init
 from lash_py._values.messages import Finish, Message, ToolCall, Usage, UserMessage
 from lash_py._values.model import Delta, ModelError

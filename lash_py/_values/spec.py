@@ -10,12 +10,12 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any
 
-from attrs import Attribute, field
+from attrs import Attribute, field, frozen
 from attrs.validators import optional
 
 from lash_py._errors import ConfigError
 from lash_py._values.builtins import Feature, names_of
-from lash_py._values.fields import frozen, json_object, maybe_json_object, member, settings, tagged
+from lash_py._values.fields import json_object, maybe_json_object, member, settings, tagged
 from lash_py._values.money import Amount, to_bound
 from lash_py._values.times import LONGEST, Timedelta, in_seconds
 from lash_py.jsonio import clean_text

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable
 from keyword import iskeyword
 from typing import Any
 
-from lash_py._values.fields import frozen
+from attrs import frozen
+
 from lash_py._values.spec import ToolSpec
 
 _TYPES = "Any", "Literal", "Mapping", "NotRequired", "Sequence", "TypedDict", "dict", "list"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from decimal import Decimal
 
-from attrs import field
+from attrs import field, frozen
 
 from lash_py._values import money
-from lash_py._values.fields import count, frozen, tagged
+from lash_py._values.fields import count, tagged
 from lash_py._values.making import in_order, quick_init
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from attrs import field
+from attrs import field, frozen
 
 from lash_py._errors import ProtocolError
-from lash_py._values.fields import frozen, json_object, maybe_json_object, tagged
+from lash_py._values.fields import json_object, maybe_json_object, tagged
 from lash_py._values.messages import Content, ContentLike, ErrorKind, to_content, to_error_kind
 from lash_py.jsonio import clean_text, normalize
 

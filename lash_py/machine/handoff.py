@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from lash_py._archive.records import Carried
 from lash_py._errors import ContextError
-from lash_py._values.fields import frozen
 from lash_py._values.messages import Content, ErrorKind, Notice, NoticeKind, Text, UserMessage
 from lash_py._values.session import Task, TurnStatus
 from lash_py.machine import (

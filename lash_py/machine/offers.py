@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 from attrs import evolve
 
@@ -223,8 +224,6 @@ def unknown(s: State, run: Run, name: str) -> str:
         for each in known
         if min(len(each), len(wanted)) > 3 and (each in wanted or wanted in each)
     ]
-    from difflib import get_close_matches
-
     nearest = list(dict.fromkeys([*get_close_matches(wanted, known), *around]))[:3]
     names = " or ".join(known[each] for each in nearest)
     return text + words.NEAREST_TOOLS.format(names=names) if names else text

@@ -11,11 +11,11 @@ from collections import deque
 from enum import StrEnum
 from typing import Any
 
-from attrs import Factory
+from attrs import Factory, define, frozen
 
 from lash_py._archive.omissions import Omitted
 from lash_py._values.builtins import BUILTINS
-from lash_py._values.fields import define, frozen, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.messages import Finish, Notice, ToolCall, ToolResult, Usage, UserMessage
 from lash_py._values.session import Question, TurnResult
 from lash_py._values.spec import Retry, ToolSpec

@@ -5,11 +5,10 @@ from __future__ import annotations
 from itertools import starmap
 from typing import Any, assert_never
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from lash_py import requests as r
 from lash_py._errors import ContextError
-from lash_py._values.fields import frozen
 from lash_py._values.history import History
 from lash_py._values.messages import AssistantMessage, ErrorKind, ToolCall
 from lash_py._values.model import ModelError, ModelRequest, Purpose

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from attrs import Factory, field
+from attrs import Factory, define, field
 
 from lash_py._archive.changes import Offer
 from lash_py._archive.marks import written
 from lash_py._archive.omissions import Omitted
 from lash_py._archive.records import Archive, Said
 from lash_py._values.builtins import Builtin
-from lash_py._values.fields import define, tagged
+from lash_py._values.fields import tagged
 from lash_py._values.messages import Message, Notice, NoticeKind, ToolCall, Usage
 from lash_py._values.rules import FIRST, Rule
 from lash_py._values.session import Goal, Item, Question, Task

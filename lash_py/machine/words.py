@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from lash_py._values.fields import frozen
+from attrs import frozen
+
 from lash_py._values.rules import Rule
 from lash_py.jsonio import dumps_text
 

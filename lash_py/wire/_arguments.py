@@ -9,10 +9,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from attrs import Factory
+from attrs import Factory, define
 
 from lash_py._errors import FormatError
-from lash_py._values.fields import define
 from lash_py._values.messages import Part, ToolCall
 from lash_py.jsonio import dumps, loads
 from lash_py.wire._data import Json

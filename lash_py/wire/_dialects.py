@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from attrs import evolve, field
+from attrs import evolve, field, frozen
 
-from lash_py._values.fields import frozen
 from lash_py.wire._files import IMAGES, MP3, PDF, WAV, FileRules, before_base64
 from lash_py.wire._outputs import OutputRules
 from lash_py.wire._schemas import ToolRules
@@ -71,7 +70,7 @@ class Dialect:
     cache_control: bool = False
     binds_thinking: bool = False
     files: FileRules = _CHAT_FILES
-    tools: ToolRules = ToolRules(inline_refs=True)
+    tools: ToolRules = ToolRules(inline_refs=True)  # noqa: RUF009
     output: OutputRules | None = _BY_GRAMMAR
     by_model: Mapping[str, Mapping[str, Any]] = field(factory=dict, hash=False)
 

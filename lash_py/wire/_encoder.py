@@ -12,10 +12,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import ClassVar
 
-from attrs import Factory, evolve
+from attrs import Factory, define, evolve
 
 from lash_py._errors import ConfigError, FormatError, ProtocolError
-from lash_py._values.fields import define
 from lash_py._values.messages import (
     AssistantMessage,
     Attachment,

@@ -8,10 +8,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
-from attrs import field
+from attrs import define, field, frozen
 
 from lash_py._errors import ConfigError, FormatError
-from lash_py._values.fields import define, frozen
 from lash_py._values.messages import Attachment
 
 Blobs: TypeAlias = Mapping[str, bytes] | Callable[[Attachment], bytes]

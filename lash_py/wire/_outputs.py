@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from lash_py._values.fields import frozen
+from attrs import frozen
+
 from lash_py.wire._data import Json, as_object, as_objects, as_text
 from lash_py.wire._schemas import ToolRules, rewrite
 

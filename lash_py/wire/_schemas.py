@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from lash_py._values.fields import frozen
+from attrs import frozen
+
 from lash_py.jsonio import dumps_text
 from lash_py.wire._data import Json, as_count, as_object, as_objects, as_text
 

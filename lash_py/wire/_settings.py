@@ -6,10 +6,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from attrs import field
+from attrs import field, frozen
 
 from lash_py._errors import ConfigError, ProtocolError
-from lash_py._values.fields import frozen
 from lash_py.jsonio import normalize
 from lash_py.wire._data import Json
 

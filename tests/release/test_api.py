@@ -177,23 +177,5 @@ def test_the_first_example_imports_nothing_heavy_and_nothing_of_an_extra(tmp_pat
 
 def test_importing_the_sync_driver_imports_nothing_heavy():
     heavy = ["anyio", "asyncio", "cattrs", "httpx2", "jsonschema_rs", "mcp", "rich", "trio"]
-    heavy += ["sqlite3", "lash_drivers._sessions.host", "lash_drivers.stores._sql"]
-    heavy += ["lash_py.wire._encoder", "lash_py.wire.transcripts", "lash_py.testing"]
-    heavy += ["difflib", "lash_py._recordings.redaction"]
     code = f"import sys, lash_drivers.sync; print(*(m for m in {heavy} if m in sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
-
-
-def test_a_record_gets_its_comparison_hash_and_repr_only_when_they_are_used():
-    code = """if True:
-        import inspect, lash_drivers.sync
-        from lash_py import effects
-        def written(cls):
-            names = "__eq__", "__hash__", "__repr__"
-            return sum(inspect.isfunction(vars(cls)[name]) for name in names)
-        print(written(effects.Abort), end=" ")
-        a, b = effects.Abort(1), effects.Abort(1)
-        print(a == b, a != effects.Abort(2), len({a, b}), repr(a), written(effects.Abort))
-    """
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == ["0", "True", "True", "1", "Abort(id=1)", "3"]

@@ -7,6 +7,7 @@ once for real.
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import combinations
@@ -243,8 +244,6 @@ def _has_keys_of(value: Schema, schema: Schema) -> bool:
 
 
 def _unlikeness(value: Schema, schema: Schema) -> tuple[int, ...]:
-    import difflib
-
     known = schema["properties"]
     tags = {key: values_of(known[key]) for key in value if key in known}
     wrong = sum(len(allowed) == 1 and value[key] not in allowed for key, allowed in tags.items())

@@ -6,7 +6,9 @@ import os
 import re
 
 from lash_drivers.stores._memory import MemoryStore
+from lash_drivers.stores._postgres import PostgresStore
 from lash_drivers.stores._protocol import Store
+from lash_drivers.stores._sqlite import SqliteStore
 from lash_py import ConfigError
 
 # One slash is enough, since `Path` folds two into one. One letter is a Windows drive.
@@ -28,8 +30,6 @@ def open_store(
     if target is None:
         return MemoryStore()
     if isinstance(target, str) and target.startswith(("postgresql://", "postgres://")):
-        from lash_drivers.stores._postgres import PostgresStore
-
         return PostgresStore(target, read_only=read_only, create=create)
     if isinstance(target, str | os.PathLike):
         if _MEANT_FOR_A_SERVER.search(os.fsdecode(target)):
@@ -38,8 +38,6 @@ def open_store(
                 "a store's address must be a plain file path, or a string that starts with "
                 "postgresql://"
             )
-        from lash_drivers.stores._sqlite import SqliteStore
-
         return SqliteStore(target, read_only=read_only, create=create)
     if isinstance(target, type) or not isinstance(target, Store):
         given = (
