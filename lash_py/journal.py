@@ -6,15 +6,27 @@ store, so use it directly only to keep sessions somewhere that is not a `Store`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from lash_py._archive import abridged
 from lash_py._archive.abridged import FEW_QUESTIONS, questions_of, since_after
-from lash_py._archive.entry import Entry, read_effects_alone, read_entry, steps_in, write_entry
+from lash_py._archive.entry import read_effects_alone, read_entry, steps_in, write_entry
 from lash_py._archive.events import is_change, read_event
 from lash_py._archive.recaps import Recap, Recapper, archive_from, read_archive
-from lash_py._archive.records import Archive, Record, Returned
+from lash_py._archive.records import Archive, Record
+from lash_py._archive.rows import (
+    FirstRow,
+    Row,
+    WrittenRow,
+    as_kept,
+    let_abridge,
+    parts_of_records,
+    records_in,
+    since_of,
+    unabridged,
+)
+from lash_py._archive.rows import Stored as Stored
 from lash_py._data.formats import damaged, stamp, up_to_date
 from lash_py._data.plain import from_data, to_data
 from lash_py._errors import FormatError, ProtocolError
@@ -46,209 +58,7 @@ CHECKPOINT_EVERY = 256
 RECAP_AFTER = 32 * 1024
 """The bytes that a recap must spare an opening, at least."""
 
-_ABRIDGED = b'{"since":'  # how abridged records begin
-
 _step = unchecked(Step)
-
-
-class Stored(Protocol):
-    """A row as a store gives it back."""
-
-    @property
-    def index(self) -> int: ...
-    @property
-    def steps(self) -> int: ...
-    @property
-    def entry(self) -> bytes: ...
-    @property
-    def records(self) -> bytes: ...
-
-
-class Row:
-    """A new row of the journal, as `Journal.append` makes it.
-
-    A store keeps its `index`, `steps`, `entry` and `records`. The bytes are made only when they are
-    asked for. Do not make one yourself: `added` and `archive` are the journal's own.
-
-    - `index`: its number. Row 0 is the session's first state.
-    - `steps`: how many steps the session has published, those of this row included.
-    - `time`, `event`, `effects`: the event, when it was handled, and what followed.
-    - `blobs`: attachments that the machine made, by SHA-256, to store with the row; or None.
-    """
-
-    __slots__ = (
-        "_added",
-        "_archive",
-        "_base",
-        "blobs",
-        "effects",
-        "event",
-        "index",
-        "steps",
-        "time",
-    )
-
-    def __init__(
-        self,
-        index: int,
-        steps: int,
-        time: float,
-        event: Event,
-        effects: Sequence[Effect],
-        added: Sequence[Record] | range,
-        archive: Archive,
-        blobs: Mapping[str, bytes] | None = None,
-    ) -> None:
-        self.index = index
-        self.steps = steps
-        self.time = time
-        self.event = event
-        self.effects = effects
-        self.blobs = blobs
-        self._added = added
-        self._archive = archive
-        self._base: tuple[int, tuple[Question, ...]] | None = None  # `since`, and what it follows
-
-    @property
-    def entry(self) -> bytes:
-        """The event, its time and its effects, as JSON."""
-        return dumps(
-            write_entry(self.time, self.event, self.effects, self._records(), self._archive)
-        )
-
-    @property
-    def records(self) -> bytes:
-        """What the event added to the archive, as JSON; empty if nothing."""
-        return _write_records(self._records())
-
-    @property
-    def abridged(self) -> bytes:
-        """`records`, but a result with many questions has only what has changed since the last.
-
-        A store may keep this in place of `records`, if it reads its rows back with `unabridged`.
-        `Journal.open` takes either form as its `records`.
-        """
-        if self._base is None:
-            return self.records
-        since, last = self._base
-        return dumps({"since": since, "records": abridged.write(self._records(), last)})
-
-    def as_entry(self) -> Entry:
-        """Give the row as a recording holds it."""
-        effects, records = tuple(self.effects), tuple(self._records())
-        return Entry(self.index, self.time, self.event, effects, records=records)
-
-    def _records(self) -> Sequence[Record]:
-        # A `MemoryStore` keeps every row, and the garbage collector visits a list but not a range.
-        if isinstance(added := self._added, range):
-            return self._archive.records[added.start : added.stop]
-        return added
-
-
-class _WrittenRow(Row):
-    """A row whose bytes cannot wait: they refer to the archive of their moment, or recap it."""
-
-    __slots__ = ("_entry", "_recapped")
-
-    def __init__(self, row: Row, recapped: bytes = b"") -> None:
-        for name in Row.__slots__:
-            setattr(self, name, getattr(row, name))
-        self._entry, self._recapped = row.entry, recapped
-        if recapped:
-            self._base = None
-
-    @property
-    def entry(self) -> bytes:
-        return self._entry
-
-    @property
-    def records(self) -> bytes:
-        return self._recapped or super().records
-
-
-class _Chain:
-    """The records of rows in order, of which the first has its results whole."""
-
-    def __init__(self, records: list[bytes]) -> None:
-        self.records = records
-        self._reached: tuple[int, tuple[Any, ...]] = 0, ()  # so that rows in order cost one step
-
-    def whole(self, place: int) -> bytes:
-        done, last = reached if (reached := self._reached)[0] <= place else (0, ())
-        with damaged("the journal"):
-            for data in self.records[done : place + 1]:
-                records, last = abridged.expand(records_in(data), last)
-        self._reached = place + 1, last
-        return dumps(records)
-
-
-class _AbridgedRow:
-    """A stored row whose records are made whole when they are asked for."""
-
-    __slots__ = ("_chain", "_place", "abridged", "entry", "index", "steps")
-
-    def __init__(self, row: Stored, chain: _Chain, place: int) -> None:
-        self.index, self.steps, self.entry = row.index, row.steps, row.entry
-        self.abridged, self._chain, self._place = row.records, chain, place
-
-    @property
-    def records(self) -> bytes:
-        return self._chain.whole(self._place)
-
-
-def unabridged(
-    rows: Sequence[Stored], read: Callable[[int, int], Sequence[Stored]]
-) -> list[Stored]:
-    """Give rows that were stored with `Row.abridged` their whole `records` back.
-
-    - `rows`: consecutive rows, just as they were stored.
-    - `read`: gives more such rows, from an index and up to a limit. It is called at once or never.
-    """
-    found = list(rows)
-    if places := [place for place, row in enumerate(rows) if row.records.startswith(_ABRIDGED)]:
-        since = min(min(_since(rows[place].records), rows[place].index) for place in places)
-        earlier = read(since, rows[0].index - since) if since < rows[0].index else ()
-        skip = max(since - rows[0].index, 0)
-        chain = _Chain([row.records for row in (*earlier, *rows[skip:])])
-        for place in places:
-            found[place] = _AbridgedRow(rows[place], chain, len(earlier) + place - skip)
-    return found
-
-
-def _since(records: bytes) -> int:
-    """Give the row that abridged records go back to; 0 if that is damaged, which shows later."""
-    digits = records[len(_ABRIDGED) : len(_ABRIDGED) + 20].partition(b",")[0]
-    return int(digits) if digits.isdigit() else 0
-
-
-class _FirstRow:
-    __slots__ = ("_added", "entry")
-    index = steps = 0
-
-    def __init__(self, entry: bytes, added: Sequence[Record]) -> None:
-        self.entry = entry
-        self._added = added
-
-    @property
-    def records(self) -> bytes:
-        return _write_records(self._added)
-
-
-def _write_records(records: Sequence[Record]) -> bytes:
-    return dumps([to_data(record) for record in records]) if records else b""
-
-
-def records_in(data: bytes) -> Any:
-    return _parts(data)[0]
-
-
-def _parts(data: bytes) -> tuple[Any, Any]:
-    """Give a row's records, and its recap with the row's index if it has one, as plain data."""
-    read = loads(data) if data else []
-    if type(read) is not dict:
-        return read, None
-    with damaged("the journal"):
-        return read["records"], None if "since" in read else (read["row"], read["recap"])
 
 
 def first_needed(checkpoint: bytes) -> int:
@@ -293,7 +103,7 @@ class Journal:
 
     def first_row(self) -> Stored:
         """Give row 0 of a new session. Its `entry` is also the first checkpoint."""
-        return _FirstRow(self.checkpoint(), self._state.archive.records[:])
+        return FirstRow(self.checkpoint(), self._state.archive.records[:])
 
     @property
     def questions(self) -> tuple[Question, ...]:
@@ -347,15 +157,12 @@ class Journal:
         if self._since or (s.questions and len(s.questions) > FEW_QUESTIONS):
             self._let_abridge(rows[-1], last)
         if s.archive.changed_at > before:
-            rows[-1] = _WrittenRow(rows[-1])
+            rows[-1] = WrittenRow(rows[-1])
         return effects, rows
 
     def _let_abridge(self, row: Row, last: TurnResult[Any] | None) -> None:
         if self._state.follows(Rule.CHANGES_ARE_ARCHIVED):
-            since, added = self._since, row._records()
-            self._since = since_after(since, row.index, added)
-            if since and self._since == since and Returned in map(type, added):
-                row._base = since, questions_of(last)
+            self._since = let_abridge(row, self._since, last)
 
     def stream(self, effect_id: int, delta: Delta) -> Step | None:
         """Do as `append` with a `ModelStreamed`, and give its step, if it has one.
@@ -452,7 +259,7 @@ class Journal:
         if len(data) > s.archive.spent - self._recapped:
             self._recap_after = len(data) * 3 // 2
         else:
-            rows[-1] = _WrittenRow(row, data)
+            rows[-1] = WrittenRow(row, data)
             self._note_recap(row.index, data)
 
     def _note_recap(self, index: int, data: bytes) -> None:
@@ -525,10 +332,10 @@ class Journal:
         archive = self._state.archive
         for count, row in enumerate(rows):
             data, before = loads(row.entry), len(archive.records)
-            kept = row.abridged if type(row) is _AbridgedRow else row.records
-            since, last = _since(kept) if kept.startswith(_ABRIDGED) else 0, archive.last_result
+            kept = as_kept(row)
+            since, last = since_of(kept), archive.last_result
             with damaged("the journal"):
-                stored, recap = _parts(kept)
+                stored, recap = parts_of_records(kept)
                 changes = [from_data(each, Record) for each in stored if is_change(each)]
                 event, time = read_event(data["event"], changes, archive), data["time"]
             try:
@@ -570,7 +377,7 @@ class Journal:
 
 
 def _up_to_recap(index: int, records: Iterable[bytes]) -> Iterator[Any]:
-    for added, recap in map(_parts, records):
+    for added, recap in map(parts_of_records, records):
         yield from added
         if recap is not None and recap[0] == index:
             return
@@ -580,7 +387,7 @@ def _since_recap(index: int, records: Sequence[bytes]) -> tuple[Recap, list[Any]
     """Find the recap of row `index`, and give it with the records after it, as plain data."""
     later: list[list[Any]] = []
     for data in reversed(records):
-        added, recap = _parts(data)
+        added, recap = parts_of_records(data)
         if recap is not None and recap[0] == index:
             return from_data(recap[1], Recap), [each for row in reversed(later) for each in row]
         later.append(added)

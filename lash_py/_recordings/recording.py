@@ -15,6 +15,7 @@ from attrs import field, frozen
 
 from lash_py._archive.entry import Entry, read_entry, write_entry
 from lash_py._archive.recaps import read_archive
+from lash_py._archive.rows import Stored, records_in
 from lash_py._data.formats import damaged, stamp, up_to_date
 from lash_py._data.plain import to_data
 from lash_py._errors import FormatError
@@ -24,7 +25,7 @@ from lash_py._values.history import History
 from lash_py._values.messages import Attachment
 from lash_py.effects import Effect
 from lash_py.events import Event
-from lash_py.journal import Journal, Stored, records_in
+from lash_py.journal import Journal
 from lash_py.jsonio import dumps, loads
 from lash_py.machine import Machine
 
