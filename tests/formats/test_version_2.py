@@ -6,6 +6,8 @@ its instructions changed, and a hook has revised each of its requests. It stops 
 with a reminder set, and a script that waits for an approval and for a call in flight.
 
 The store was copied while it was held, so that turn is in the rows after its checkpoint.
+
+`questions.db` is apart: a session that has had three of its 70 approvals, in abridged rows.
 """
 
 import json
@@ -19,7 +21,7 @@ from lash_drivers import Agent, Hooks, Host, StoredSession, ToolContext, Work, t
 from lash_drivers.files import load_recording
 from lash_drivers.models import Price
 from lash_drivers.stores import open_store
-from lash_drivers.testing import FunctionModel, replay_agent
+from lash_drivers.testing import FunctionModel, ScriptedModel, ScriptedTurn, replay_agent
 from lash_py import (
     AssistantMessage,
     Compaction,
@@ -30,6 +32,7 @@ from lash_py import (
     ToolResult,
     Usage,
     UserMessage,
+    effects,
     events,
     journal,
     one_turn,
@@ -109,6 +112,13 @@ AGENT = Agent(
     compaction=Compaction(keep_tokens=0),
     prices={"*": Price(input=3, output=15)},
     scripts=True,
+)
+
+WAGES = [("pay", {"cents": cents}) for cents in range(1, 71)]
+PAYROLL = Agent(
+    ScriptedModel(ScriptedTurn().tool_calls(*WAGES).text("Paid.")),
+    tools=[pay],
+    policy=Policy(ask=["pay"]),
 )
 
 
@@ -243,3 +253,22 @@ def test_a_rewind_brings_back_the_state_that_was_stored_by_change(kind, store):
         settle(host, STOPPED)
         assert host.state == {"notes": [{"text": "7", "terms": TERMS}]}
         assert (len(host.messages), list(host.questions)) == (4, [])
+
+
+def test_abridged_rows_open_whole_and_their_turn_finishes(driver, tmp_path):
+    store = shutil.copy(V2 / "questions.db", tmp_path)
+    with open_store(store, read_only=True) as opened:
+        made = (
+            each for row in opened.rows("payroll", 0, 999) for each in journal.read_effects(row)
+        )
+        waits = [each.result.questions for each in made if isinstance(each, effects.Return)]
+    assert [len(each) for each in waits] == [70, 69, 68, 67]
+
+    session = driver.runtime(PAYROLL, store=store).session("payroll", create=False)
+    assert tuple(session.questions) == waits[-1]
+    for question in waits[-1]:
+        session.answer(question.id, True)
+    assert session.resume().text == "Paid."
+    paid = [each.text for each in session.messages if isinstance(each, ToolResult)]
+    assert paid == [f"Paid {cents}." for cents in range(1, 71)]
+    assert replay(session.recording()).ok
