@@ -83,7 +83,7 @@ DRIVER_FAULTS = [
     driver(
         "answered questions stay in the listing",
         "_stored/ledger",
-        "is_listed or self._questions != []",
+        "is_listed or self._questions != ()",
         "is_listed",
     ),
 ]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from lash_drivers._base.log import log
@@ -48,7 +49,7 @@ class JobTable:
         self._session = session
         self._starting: list[Job] = []
         self._stopping: list[Job] = []
-        self._questions: list[str] = []  # those that `on_question` is answering
+        self._questions: set[str] = set()  # those that `on_question` is answering
         self._tickets: dict[int, tuple[Signal[Any], Spawned | None]] = {}
         self._ticket_count = 0
         self._spawned: dict[str, Spawned] = {}
@@ -119,7 +120,7 @@ class JobTable:
                 if handler := questions.handler_for(self._session, question.run_id):
                     answer = partial(questions.answer_in_place, handler)
                     job = self._put(question.id, effect, answer)
-                    self._questions.append(question.id)
+                    self._questions.add(question.id)
                     self._starting.append(job)
 
     def _observe(self, step: effects.Publish) -> None:
@@ -139,8 +140,8 @@ class JobTable:
             self._stopping.append(job)
 
     def _stop_closed_questions(self) -> None:
-        still_open = {each.id for each in self._session.look(lambda machine: machine.questions)}
-        for question_id in [each for each in self._questions if each not in still_open]:
+        still_open = map(attrgetter("id"), self._session.look(attrgetter("questions")))
+        for question_id in sorted(self._questions.difference(still_open)):
             self._questions.remove(question_id)
             self._stop(question_id)
 
@@ -189,7 +190,7 @@ class JobTable:
         """Stop every job, and raise `error` in those that wait for a response."""
         jobs, self.jobs = [*self.jobs.values(), *self._stopping, *self.observers], {}
         tickets, self._tickets, self._spawned, self._shown = self._tickets, {}, {}, ()
-        self._starting, self._stopping, self.observers, self._questions = [], [], [], []
+        self._starting, self._stopping, self.observers, self._questions = [], [], [], set()
         for job in jobs:
             job.stop.set()
         for response, _ in tickets.values():
