@@ -367,7 +367,8 @@ class Session(SessionView[OutputT]):
 
         A session that this runtime has not run yet is set up first. Unless `keep_tasks` is set or
         `workers` is 0, that is waited for for at most a second. If its deps have not come by then,
-        no hook is shown the cancel.
+        no hook is shown the cancel. A `run` or `send` that is still waiting for the setup has not
+        been accepted yet. It is not cancelled, and its turn begins once the setup has ended.
         """
         even_in_a_handler(lambda: drive(self._inner.cancel(keep_tasks=keep_tasks)))
 

@@ -21,6 +21,7 @@ from lash_py import (
     Attachment,
     Compaction,
     Delta,
+    Outage,
     Progress,
     ProtocolError,
     Purpose,
@@ -31,6 +32,8 @@ from lash_py import (
     effects,
     events,
     journal,
+    jsonio,
+    to_data,
 )
 from tests.support.drivers import PATIENCE
 
@@ -268,6 +271,55 @@ def test_the_loop_goes_on_while_a_thread_reads_the_earlier_history(on_cold, stor
     assert on_cold(use) == (True, WORDS)
 
 
+@pytest.mark.parametrize("method", ["an old key", "an old key, retried", "rewind"])
+def test_only_its_caller_waits_for_the_earlier_history_or_gets_its_error(on_cold, store, method):
+    reached, go = store.hold_up_load()
+    wait = store.before["load"]
+    store.before["load"] = lambda: (wait(), away())
+
+    async def hang() -> None:
+        await anyio.sleep_forever()
+
+    async def ask(session):
+        with pytest.raises(StoreError):
+            await METHODS[method](session, None)
+
+    async def use(session, _):
+        async with session.stream("call hang") as steps, anyio.create_task_group() as group:
+            group.start_soon(ask, session)
+            await arrival(reached)
+            await session.cancel()
+            go.set()
+            items = [step.item async for step in steps]
+        assert not any(isinstance(each, Outage) for each in items)
+        return steps.result.status, (await session.run("hello")).text, store.calls.count("load")
+
+    assert on_cold(use, make_agent(hang)) == ("cancelled", WORDS, 1)
+
+
+def test_a_key_that_met_an_outage_makes_no_later_turn_read_the_history(on_cold, store, monkeypatch):
+    monkeypatch.setattr(journal, "RECAP_AFTER", 2000)
+
+    async def use(session, _):
+        for number in range(TURNS):
+            await session.run(WORDS, key=f"new{number}")
+        store.before.update(load=away, commit=away)
+        with pytest.raises(StoreError):
+            await session.run("lost")
+        store.before["acquire"] = away
+        with pytest.raises(StoreError):
+            await session.run("again", key="new0")
+        store.before = {"load": away}
+        await session.run("hello")
+        return store.calls.count("load")
+
+    assert on_cold(use) == 0
+
+
+def post_an_old_key(store):
+    store.post("s", jsonio.dumps(to_data(events.Prompted("again", key="k1"))))
+
+
 def test_deltas_and_progress_outlast_an_event_that_waits_for_the_earlier_history(on_cold, store):
     reached, go = store.hold_up_load()
     began = threading.Event()
@@ -298,8 +350,9 @@ def test_deltas_and_progress_outlast_an_event_that_waits_for_the_earlier_history
     async def use(prompt, session, _):
         async with session.stream(prompt) as steps:
             await arrival(began)
-            old = await session.run("again", key="k1")
+            await anyio.to_thread.run_sync(post_an_old_key, store)
             items = [step.item async for step in steps]
+        old = await session.run("again", key="k1")
         return old.text, [each.text for each in items if isinstance(each, Delta | Progress)]
 
     for prompt in "speak", "call work":

@@ -163,6 +163,7 @@ class AsyncSession(SessionCommands[OutputT]):
           store. It is read once, and kept for as long as the runtime keeps the session loaded. From
           then on no property of this object touches the store, even with SQLite: each shows what
           this runtime commits at once, and what other processes commit after the next `refresh`.
+          If the session is deleted, they go on showing it as it last was, and the methods raise.
         """
         await self._store(self._live.refresh)
         if history:
@@ -189,6 +190,10 @@ class AsyncSession(SessionCommands[OutputT]):
 
     async def _before(self, event: events.Event) -> None:
         await self._ready(afresh=isinstance(event, events.Prompted))
+        key = event.key if isinstance(event, events.Prompted | events.RetryRequested) else None
+        if key is not None and self._live.ledger.is_old_key(key):
+            # Within the event, this would hold up the running turn, and a failure would be its too.
+            await self._store(self._live.read_earlier)
         if isinstance(event, events.Prompted) and not isinstance(event.content, str):
             await self._store(self._live.ledger.check_attachments, event.content)
         elif isinstance(event, events.RetryRequested):

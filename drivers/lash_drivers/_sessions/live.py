@@ -296,7 +296,8 @@ class LiveSession:
         try:
             self._change(abandon)
         except LashError as error:  # the exception that made it stop matters more
-            log.warning("could not cancel an abandoned turn of session %r: %s", self.id, error)
+            if caller.is_expected:  # or else it had no turn
+                log.warning("could not cancel an abandoned turn of session %r: %s", self.id, error)
 
     async def wait_until(self, io: Io, condition: Condition, timeout: float | None = None) -> bool:
         """Wait until the letters now in the inbox are taken and `condition` holds, or time is up.
@@ -572,7 +573,7 @@ class LiveSession:
             return None
         table, audience, ledger = self._table, self._audience, self.ledger
         if self._variables.queued and ledger.lease is not None:
-            self._variables.follow(ledger.machine, is_working=bool(table.jobs))
+            self._variables.follow(ledger, is_working=bool(table.jobs))
         if not table.jobs:
             self._come_to_rest()
         following = table.flush(chain)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from contextvars import Context, copy_context
+from typing import Any
 
-from lash_py import Machine, events
+from lash_drivers._stored.ledger import Ledger
+from lash_py import TurnResult, events
 
 
 class Variables:
@@ -26,11 +28,16 @@ class Variables:
         if isinstance(event, events.Prompted | events.RetryRequested) and event.key is not None:
             self.queued[event.key] = copy_context()
 
-    def follow(self, machine: Machine, *, is_working: bool) -> None:
-        """Call this before new work starts."""
+    def follow(self, ledger: Ledger, *, is_working: bool) -> None:
+        """Call this before new work starts. It must not fail, so it reads no earlier history."""
+        machine = ledger.machine
         if (root := machine.run()) and root.key in self.queued:
             self.current = self.queued.pop(root.key)
         if not is_working:  # prompts that steered, were withdrawn or ran elsewhere
             for key in list(self.queued):
-                if (result := machine.result(key)) and result.status != "waiting":
+                if ledger.is_old_key(key) or _is_over(machine.result(key)):
                     del self.queued[key]
+
+
+def _is_over(result: TurnResult[Any] | None) -> bool:
+    return result is not None and result.status != "waiting"

@@ -18,8 +18,8 @@ An event loop takes that lock, so they are never read under it:
 - A reading is given up, and is made again once they have been read.
 - An event cannot be, so it is *paused*, and the lock is let go. Threads that want the machine wait
   for the event to end, and deltas and progress are `postponed` until then. A loop cannot wait, and
-  its jobs read the machine as the event has left it so far. An old key and a rewind, which are the
-  usual causes, pause before they have changed anything.
+  its jobs read the machine as the event has left it so far. An old key and a rewind from the inbox
+  pause before they have changed anything. A caller here has the records read before its event.
 """
 
 from __future__ import annotations
@@ -231,6 +231,18 @@ class Ledger(StoredSession):
 
     def _is_on_loop(self) -> bool:
         return self._opener is not None and self._opener.is_on_loop()
+
+    def is_old_key(self, key: str) -> bool:
+        """Say whether a key's result is among earlier records that nothing has read yet."""
+        if not self._has_unread:
+            return False
+        with self.lock, instead_of_fetching(_give_up):
+            try:
+                if self.postponed is None:  # or else they are being read
+                    self._journal.machine.result(key)
+            except _Unread:
+                return True
+        return False
 
     def read_earlier(self) -> None:
         """Read what a recap has left out, with no lock, and from now on open the session whole."""
