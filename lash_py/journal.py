@@ -212,12 +212,11 @@ class Journal:
         return since >= 2 * self._calls_in_batches()
 
     def _may_rest_without(self, since: int) -> bool:
-        """Among many questions each answer comes to rest, so many answers share a checkpoint."""
+        """Each answer comes to rest, so where a checkpoint is big, many answers share one."""
         s = self._state
-        if len(s.questions) <= FEW_QUESTIONS:
-            return False
+        size = max(self._calls_in_batches(), len(s.questions))  # it has the answered calls too
         to_replay = since + s.question_count - self._asked  # one row may ask any number
-        return 2 * to_replay < max(self._calls_in_batches(), len(s.questions))
+        return size > FEW_QUESTIONS and 2 * to_replay < size
 
     def _calls_in_batches(self) -> int:
         count = 0

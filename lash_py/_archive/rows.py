@@ -16,6 +16,7 @@ from lash_py.events import Event
 from lash_py.jsonio import dumps, loads
 
 _ABRIDGED = b'{"since":'  # how abridged records begin
+_PARTS = "index", "steps", "entry", "records"
 
 
 class Stored(Protocol):
@@ -170,6 +171,13 @@ class _AbridgedRow:
     @property
     def records(self) -> bytes:
         return self._chain.whole(self._place)
+
+    def __eq__(self, other: object) -> bool:
+        """It is a value, as are the rows beside it, whatever class their store gives them."""
+        return all(getattr(self, name) == getattr(other, name, None) for name in _PARTS)
+
+    def __hash__(self) -> int:
+        return hash((self.index, self.steps, self.entry))
 
 
 def unabridged(

@@ -71,10 +71,18 @@ def test_many_answers_share_a_checkpoint():
 
 
 def test_a_few_dozen_questions_are_checkpointed_at_each_rest():
-    store, left = answered(65, 3)
+    store, left = answered(64, 3)
     assert store.checkpoints == 3 and not store.load("s").tail
     *_, last = StoredSession(store, "s").rows()
     assert returns_in(journal.read_effects(last))[0].questions == left
+
+
+def test_the_last_answers_of_a_wide_reply_share_a_checkpoint_too():
+    (before, _), (store, left) = answered(200, 136), answered(200, 199)
+    assert store.checkpoints - before.checkpoints <= 2
+    with Runtime(asking(200), store=store, workers=0) as runtime:
+        assert answer(runtime.session("s"), left)[0].text == "Done."
+    assert not store.load("s").tail
 
 
 @pytest.mark.slow
@@ -195,7 +203,9 @@ class Copying(SqliteStore):
 
 def check_rows(store):
     for index, records in store.given.items():
-        assert store.rows("s", index, 1)[0].records == records
+        [row] = store.rows("s", index, 1)
+        assert StoredRow(index, row.steps, row.entry, records) == row
+        assert {row} == set(store.rows("s", index, 1))
     backwards = reversed(store.rows("s", 1, len(store.given)))
     assert {row.index: row.records for row in backwards} == store.given
     assert all(row.records == store.given[row.index] for row in store.load("s").tail)

@@ -142,6 +142,8 @@ class Saved:
     - `info`: the session's description.
     - `checkpoint`: its latest checkpoint.
     - `records`: the `records` of the rows up to that, in order. Empty ones may be left out.
+      Those that the store keeps as `lash_py.journal.Row.abridged` may be given in that form, as
+      SQLite and PostgreSQL do. To copy or check a journal, read it with `Store.rows`.
     - `tail`: the rows after it.
     """
 
