@@ -293,7 +293,7 @@ class _Playing:
             if isinstance(effect, effects.Return) and self._key in effect.keys:
                 self._result = effect.result
 
-    def _ready(self) -> None:
+    def _take(self) -> None:
         """No step is ready before it is asked for: asking is what plays the recording on."""
 
     async def _next(self) -> Step | None:
