@@ -10,10 +10,10 @@ import anyio
 import pytest
 import trio
 
-from lash_drivers import Agent, AsyncToolContext, Hooks, ToolContext, ToolError, tool
+from lash_drivers import Agent, AsyncToolContext, Hooks, Host, ToolContext, ToolError, Work, tool
 from lash_drivers import asyncio as on_asyncio
 from lash_drivers.testing import FunctionModel, ScriptedTurn
-from lash_py import Policy, TurnFailed
+from lash_py import Policy, TurnFailed, events
 from lash_py.machine import machine
 from tests.support.behaviour import outcomes, scripted
 from tests.support.drivers import PATIENCE, Driver, start
@@ -186,11 +186,84 @@ class Neighbours:
             return [outcomes(each) for each in sessions]
 
 
+async def in_a_gather(throw):
+    await asyncio.gather(asyncio.sleep(0), in_a_task(throw))
+
+
+async def in_an_anyio_group(throw):
+    async with anyio.create_task_group() as group:
+        group.start_soon(asyncio.to_thread, throw)
+
+
+@pytest.mark.parametrize("where", [in_a_task, in_a_group, in_a_gather, in_an_anyio_group])
+def test_an_exit_in_a_tool_s_child_task_is_its_result_on_the_user_s_loop(where):
+    assert asyncio.run(Neighbours(where, SystemExit, None).main()) == [["ok"], ["failed"]]
+
+
+def test_an_exit_in_a_child_task_of_a_host_s_work_is_its_result():
+    async def main():
+        with Host(scripted(CALL, tools=[tool(exit_in_a_task, name="work")])) as host:
+            host.send(events.Prompted("Go."), 0)
+            while polled := host.poll(0):
+                await asyncio.gather(*(each.run_async() for each in polled if type(each) is Work))
+            return outcomes(host), asyncio.get_running_loop().get_task_factory()
+
+    assert asyncio.run(main()) == (["failed"], None)
+
+
+def test_the_user_s_own_task_still_exits():
+    async def main():
+        async with on_asyncio.Runtime(scripted(CALL)):
+            await exit_in_a_task()
+
+    with pytest.raises(SystemExit):
+        asyncio.run(main())
+    gc.collect()  # asyncio logs a task that raised as it is collected, which no other test expects
+
+
+def test_a_loop_is_left_with_the_task_factory_that_it_had():
+    def own(loop, coro, **options):
+        return asyncio.Task(coro, loop=loop, **options)
+
+    async def main():
+        loop, agent = asyncio.get_running_loop(), scripted(CALL)
+        first, second = [await on_asyncio.Runtime(agent).__aenter__() for _ in range(2)]
+        await first.__aexit__(None, None, None)
+        assert loop.get_task_factory() is not None
+        await second.__aexit__(None, None, None)
+        assert loop.get_task_factory() is None
+
+        async with on_asyncio.Runtime(agent):
+            loop.set_task_factory(own)
+        async with on_asyncio.Runtime(agent):
+            assert loop.get_task_factory() is own
+        assert loop.get_task_factory() is own
+
+    asyncio.run(main())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tool_s_child_can_be_cancelled_before_it_begins(lash_asyncio_runtime):
+    async def work() -> str:
+        child = asyncio.create_task(asyncio.sleep(9), name="nap")
+        described = repr(child)
+        child.cancel()
+        await asyncio.wait([child])
+        del child
+        gc.collect()
+        return described
+
+    session = lash_asyncio_runtime(scripted(CALL, tools=[work])).session()
+    session.run("Go.")
+    assert "name='nap' coro=<sleep()" in session.messages[2].text
+
+
 @pytest.mark.parametrize(
     ("where", "fault"),
     [
-        *((each, SystemExit) for each in (in_a_task, in_a_group, in_a_callback)),
-        *((each, KeyboardInterrupt) for each in (in_a_task, in_a_callback)),
+        (in_a_callback, SystemExit),
+        (in_a_callback, KeyboardInterrupt),
+        (in_a_task, KeyboardInterrupt),
     ],
 )
 def test_an_exit_that_ends_the_user_s_loop_leaves_each_turn_resumable(

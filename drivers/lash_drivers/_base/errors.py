@@ -17,7 +17,7 @@ class WouldDeadlock(LashError, RuntimeError):
 
 
 class Escaped(Exception):
-    """Carries to an event loop what a thread raised, and the loop would take for its own cancel."""
+    """Carries what a thread or a task raised, and an event loop would take for a cancel or exit."""
 
 
 class Unanswered(Exception):

@@ -12,6 +12,7 @@ from threading import get_ident
 from typing import Any
 
 from lash_drivers._base.waiting import Nap, Signal
+from lash_drivers._schedulers import exits
 from lash_drivers._schedulers.loops import Loop, is_being_collected
 from lash_py import ConfigError
 
@@ -20,6 +21,8 @@ GRACE_SECONDS = 2.0
 
 
 class AsyncioLoop(Loop):
+    _factory: exits.TaskFactory | None = None
+
     def _bind(self) -> Callable[[], float]:
         try:
             self._loop = asyncio.get_running_loop()
@@ -28,6 +31,8 @@ class AsyncioLoop(Loop):
                 "this runtime needs asyncio; under trio, use lash_drivers.trio"
             ) from None
         self._tasks: set[asyncio.Task[None]] = set()
+        if self._factory is not None:  # this is a forked child, which has a loop of its own
+            self._factory = exits.lend_factory(self._loop)
         return self._loop.time
 
     def is_current(self) -> bool:
@@ -39,10 +44,11 @@ class AsyncioLoop(Loop):
 
     def spawn(self, work: Callable[[Callable[[], object]], Awaitable[None]]) -> None:
         async def run() -> None:
-            if self._loop.get_task_factory():  # an eager task would run inside a commit
+            if is_foreign:  # an eager task would run inside a commit
                 await asyncio.sleep(0)
             await work(task.cancel)
 
+        is_foreign = self._loop.get_task_factory() not in (None, self._factory)
         task = self._loop.create_task(run())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -107,14 +113,19 @@ class AsyncioLoop(Loop):
         return isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
 
     async def open(self) -> None:
-        pass
+        self._factory = exits.lend_factory(self._loop)
 
     async def join(self) -> None:
         for task in self._tasks:
             if not task.cancelling():
                 task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=GRACE_SECONDS)
+        try:
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=GRACE_SECONDS)
+        finally:
+            if (factory := self._factory) is not None:
+                self._factory = None
+                exits.take_back(self._loop, factory)
 
 
 def _resolve(future: asyncio.Future[None]) -> None:
