@@ -32,8 +32,12 @@ LISTED_ENDED_TASKS = 20
 
 
 def run_builtin(s: State, run: Run, index: int, arguments: a.Arguments) -> None:
+    call = results.batch_of(run).calls[index]
+    # To stop a sub-agent that its own script waits for ends that script, and this call with it.
+    call.started |= bool(call.call.script_id) and isinstance(arguments, a.CancelTask | a.AgentStop)
     try:
-        if (value := _answer(s, run, index, arguments)) is not None:
+        value = _answer(s, run, index, arguments)
+        if value is not None and call.status is not CallStatus.DONE:
             results.settle_json(s, run, index, value)
     except (ContextError, GoalError) as error:
         results.settle(s, run, index, str(error), ErrorKind.FAILED)

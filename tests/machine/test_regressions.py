@@ -8,10 +8,12 @@ from attrs import evolve
 from lash_py import (
     AgentSpec,
     Allow,
+    AssistantMessage,
     ErrorKind,
     Machine,
     Policy,
     ProtocolError,
+    Scripts,
     Task,
     ToolResult,
     ToolSpec,
@@ -159,3 +161,25 @@ def test_a_salvage_ends_a_turn_that_only_a_hooks_completion_had_shown():
     s.ask(s.newest(effects.Check).id, requests.Complete([UserMessage("is this safe?")]))
     machine = salvaged(s, at=4).machine
     assert (machine.run().turn, machine.result().status) == (1, TurnStatus.FAILED)
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        call("cancel_task", target={"relation": "child", "name": "t1"}),
+        call("agent_stop", run_id="t1"),
+    ],
+)
+def test_a_script_can_stop_the_sub_agent_that_it_is_waiting_for(stop):
+    spec = evolve(SPEC, tools=[ToolSpec("consult", agent_id="helper")], scripts=Scripts())
+    machine = Machine(spec, session_id="s")
+    machine.handle(events.Prompted("go"), 0)
+    machine.handle(events.ModelReplied(1, AssistantMessage([call("run_script", code="...")])), 0)
+    calls = [call("consult", prompt="pay"), stop]
+    machine.handle(events.ScriptRan(2, calls=calls), 0)
+
+    assert machine.task("t1").status in ("cancelled", "stopped")
+    result = machine.messages[-1]
+    assert (result.name, result.error is None) == ("run_script", False)
+    assert f"{stop.name}({stop.arguments}): The call started" in result.text
+    assert [type(each) for each in machine.pending] == [effects.CallModel]
