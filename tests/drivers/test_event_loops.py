@@ -3,7 +3,7 @@
 import logging
 import shutil
 import threading
-from functools import partial
+from functools import partial, partialmethod
 
 import anyio
 import httpx2
@@ -13,7 +13,7 @@ from lash_drivers import Agent, AsyncToolContext, Host, Performer, StoredMachine
 from lash_drivers import asyncio as on_asyncio
 from lash_drivers import trio as on_trio
 from lash_drivers._schedulers.running import is_on_a_loop
-from lash_drivers.stores import SqliteStore
+from lash_drivers.stores import RecentStore, SqliteStore, Store, TimedStore
 from lash_drivers.testing import FunctionModel
 from lash_drivers.web import ChatApp
 from lash_py import (
@@ -45,13 +45,11 @@ RUNTIMES = {"asyncio": on_asyncio.Runtime, "trio": on_trio.Runtime}
 class Watched:
     """A store that notes each method that is called on a loop. `before` has hooks, by method."""
 
+    blocking, remote = True, False
+
     def __init__(self, path):
         self._inner = SqliteStore(path, synchronous="OFF")
         self.on_loop, self.calls, self.before = [], [], {}
-
-    def __getattr__(self, name):
-        value = getattr(self._inner, name)
-        return partial(self._call, name) if callable(value) else value
 
     def _call(self, name, *args, **options):
         self.calls.append(name)
@@ -60,11 +58,10 @@ class Watched:
         self.before.get(name, lambda: None)()
         return getattr(self._inner, name)(*args, **options)
 
-    def load(self, *args):
-        return self._call("load", *args)
-
-    def load_recent(self, *args):
-        return self._call("load_recent", *args)
+    # From Python 3.12, `isinstance` does not find a protocol's methods through `__getattr__`.
+    for _name in {*dir(Store), *dir(RecentStore), *dir(TimedStore)}:
+        if not _name.startswith("_"):
+            vars()[_name] = partialmethod(_call, _name)
 
     def hold_up_load(self):
         """Give an event that is set when `load` is called, and one that lets it go on."""
