@@ -25,8 +25,9 @@ class TaskFactory:
     def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
         if jobs.current.get() is None or not inspect.iscoroutine(coro):
             return asyncio.Task(coro, loop=loop, **options)
-        task = asyncio.Task(guarded := _without_exit(coro), loop=loop, **options)
-        guarded.__qualname__ = coro.__qualname__
+        guarded: Any = _without_exit(coro)
+        guarded.__qualname__ = coro.__qualname__  # for the task's repr
+        task = asyncio.Task(guarded, loop=loop, **options)
         task.add_done_callback(lambda _: coro.close())  # it may be cancelled before it begins
         return task
 
