@@ -4,6 +4,7 @@ It uses only the public API. It writes to a log what its customers and its tools
 orders, the faults that must happen inside it, from a pipe.
 """
 
+import _thread
 import contextlib
 import itertools
 import json
@@ -138,6 +139,12 @@ class Shop:
     def terminate(self, *_):
         self.closing = True
         self.log("closing")
+        if self.driver == "sync":
+            self.leave()
+        else:  # the handler may have interrupted a call to the loop, which holds trio's own lock
+            _thread.start_new_thread(self.leave, ())
+
+    def leave(self):
         self.runtime.close()
         os._exit(0)
 
@@ -187,12 +194,13 @@ def trade(orders, *settings):
     shop.runtime.resume_abandoned()
     for customer in range(1, CUSTOMERS):
         threading.Thread(target=shop.keep_serving, args=(customer,), daemon=True).start()
-    while True:
+    while not shop.closing:
         shop.serve(0)
         if orders.poll():
             if order := orders.recv():
                 getattr(shop, order)()
             orders.send("done")
+    threading.Event().wait()  # for `leave`
 
 
 def finish(orders, *settings):
