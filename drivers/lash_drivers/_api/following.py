@@ -90,6 +90,7 @@ async def until_answered(session: AsyncSession[Any], fn: Callable[[Machine], T])
             found.append((live.ledger.step_count, fn(machine)))
         return bool(found)
 
-    await session._ready(afresh=False)
+    session._check_caller()
+    await live.setup.prepare(session._io, afresh=False)
     await live.wait_until(session._io, has_answered)
     return found[0]

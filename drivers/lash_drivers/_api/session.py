@@ -99,9 +99,10 @@ class AsyncSession(SessionCommands[OutputT]):
         if not isinstance(timeout, int | float | None):
             raise ConfigError(f"timeout must be a number of seconds or None, not {timeout!r}")
         self._refuse_deadlock("wait_idle", tasks_too=True)
+        self._check_caller()
         live, now = self._live, self._services.scheduler.now
         if timeout is None or live.setup.is_ready:
-            await self._ready(afresh=False)
+            await live.setup.prepare(self._io, afresh=False)
         else:
             end = now() + timeout
             if not await self._ready_within(max(timeout, GRACE), carry_on=True):
@@ -173,23 +174,21 @@ class AsyncSession(SessionCommands[OutputT]):
     async def _store(self, fn: Callable[..., T], *args: Any) -> T:
         return await self._registry.offload(self._io, fn, *args)
 
-    async def _ready(self, *, afresh: bool) -> None:
+    def _check_caller(self) -> None:
         self._services.check_open()
         check_loop(self._io)
-        await self._live.setup.prepare(self._io, afresh=afresh)
 
     async def _ready_within(self, patience: float, *, carry_on: bool) -> bool:
-        """Do as `_ready`, unless the user's code takes too long, and say which."""
+        """Set the session up, unless the user's code takes too long, and say which."""
         if isinstance(self._io, InlineScheduler):  # there is no other thread to leave it on
-            await self._ready(afresh=False)
+            await self._live.setup.prepare(self._io, afresh=False)
             return True
-        self._services.check_open()
-        check_loop(self._io)
         setups = self._registry.setups
         return await setups.prepare(self._io, self._live, patience, carry_on=carry_on)
 
     async def _before(self, event: events.Event) -> None:
-        await self._ready(afresh=isinstance(event, events.Prompted))
+        self._check_caller()
+        await self._live.setup.prepare(self._io, afresh=isinstance(event, events.Prompted))
         key = event.key if isinstance(event, events.Prompted | events.RetryRequested) else None
         if key is not None and self._live.ledger.is_old_key(key):
             # Within the event, this would hold up the running turn, and a failure would be its too.
@@ -224,8 +223,7 @@ class AsyncSession(SessionCommands[OutputT]):
 
     async def _may_wait_for_setup(self) -> bool:
         """A cancel needs the setup only for the hooks that observe it, so it soon does without."""
-        self._services.check_open()
-        check_loop(self._io)
+        self._check_caller()
         if self._live.setup.awaits_agent:
             return False
         try:
