@@ -15,7 +15,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lash_drivers._agent.choice import UNCHOSEN, AgentFunction, choose
@@ -168,7 +168,7 @@ class TenantSetup(Setup):
         described = await self._services.describe(
             io, chosen.agents[0], session.metadata, session.deps
         )
-        await through(session, io, session.change, swap)
+        await through(session, io, session._change, swap)
 
     def configure(self, agent: CompiledAgent, described: Description, pin: str) -> None:
         super().configure(agent, described, pin)
@@ -190,9 +190,6 @@ class TenantSession(LiveSession):
 
     def _new_setup(self) -> TenantSetup:
         return TenantSetup(self, self._tenants, self._services)
-
-    def change(self, fn: Callable[[], None]) -> None:
-        self._change(fn)
 
     def tidy(self) -> None:
         """Have what other sessions have left unused closed, with no caller waiting for that."""
