@@ -11,6 +11,7 @@ from lash_drivers._api.session import AsyncSession
 from lash_drivers._base.misuse import must_await
 from lash_drivers._base.waiting import Io
 from lash_drivers._sessions.registry import Registry
+from lash_drivers._sessions.resuming import resume_all
 from lash_drivers._sessions.services import Services
 from lash_drivers._stored import listing
 from lash_drivers._stored.ledger import check_metadata
@@ -118,7 +119,7 @@ class AsyncRuntime(Generic[OutputT]):
     @must_await
     async def resume_abandoned(self) -> Sequence[str]:
         """Carry on every session whose owner has died or that is overdue, and give their ids."""
-        return await self._registry.resume_abandoned(self._io)
+        return await resume_all(self._registry, self._io)
 
 
 def _check_limit(limit: object) -> None:

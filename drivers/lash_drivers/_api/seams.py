@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from lash_drivers._api.runtime import AsyncRuntime
+from lash_drivers._sessions import resuming
 from lash_drivers._sessions.services import Services
 from lash_drivers._sessions.watching import Watcher
 from lash_drivers._work.job import through
@@ -30,8 +31,8 @@ def set_watcher(runtime: Watchable, watcher: Watcher) -> None:
 
 async def abandoned(runtime: AsyncRuntime[Any]) -> AsyncIterator[str]:
     """Yield the id of each session that has work or mail but no holder, or that is overdue."""
-    for listed in runtime._registry.abandoned, runtime._registry.overdue:
-        async for session_id in listed(runtime._io):
+    for listed in resuming.abandoned, resuming.overdue:
+        async for session_id in listed(runtime._registry, runtime._io):
             yield session_id
 
 

@@ -7,7 +7,7 @@ holds its own locks, so nothing that is done under this one reaches a session or
 from __future__ import annotations
 
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,13 +18,12 @@ from lash_drivers._agent.agent import Agent, compile_agent
 from lash_drivers._agent.choice import AgentSource, split
 from lash_drivers._agent.compiled import CompiledAgent
 from lash_drivers._base.arity import check_deps
-from lash_drivers._base.errors import RuntimeClosed
 from lash_drivers._base.forks import ForkAware
 from lash_drivers._base.log import log
 from lash_drivers._base.waiting import Io, Signal
 from lash_drivers._schedulers.protocol import Scheduler
 from lash_drivers._schedulers.running import is_on_a_loop
-from lash_drivers._sessions.aside import SetupsAside, run_aside
+from lash_drivers._sessions.aside import SetupsAside
 from lash_drivers._sessions.cache import SessionCache
 from lash_drivers._sessions.live import LiveSession
 from lash_drivers._sessions.poller import Poller
@@ -58,11 +57,6 @@ from lash_py import (
 )
 
 T = TypeVar("T")
-Resume = Callable[[Io, str], Awaitable[bool]]
-
-# An agent function may be slow for one tenant. So each session to resume has these seconds to
-# itself before the next begins, and the last are waited for only so long. They go on all the same.
-_HEAD_START, _LONGEST_WAIT = 0.1, 10.0
 
 
 def _is_on_loop(scheduler: Scheduler) -> bool:
@@ -118,7 +112,7 @@ class Registry(ForkAware):
         self.setups = SetupsAside(services)
         self._waker: Waker | None = None
         if store is not None:
-            self._get_waker()
+            self.get_waker()
 
     def _after_fork(self, *, child: bool) -> None:
         """A child keeps its handles on sessions, but not the parent's leases, work or callers."""
@@ -250,6 +244,11 @@ class Registry(ForkAware):
 
     # Sessions with agents of their own
 
+    @property
+    def chooses_agents(self) -> bool:
+        """Whether a function gives each session its agent."""
+        return self._tenants is not None
+
     def check_may_run(self, agent: CompiledAgent) -> None:
         if self.services.wake_worker is not None and agent is not self.compiled:
             raise ConfigError("the workers choose the agent: restart them with the new one")
@@ -352,60 +351,9 @@ class Registry(ForkAware):
         live.submit(events.TurnCancelled())
         return True
 
-    # Work that nobody has
-
-    async def abandoned(self, io: Io) -> AsyncIterator[str]:
-        """Yield the id of each session that has work or mail, but no holder."""
-        after = None
-        while page := await self.offload(io, partial(self.store.abandoned, after=after)):
-            for session_id in page:
-                yield session_id
-            after = page[-1]
-
-    async def resume_abandoned(self, io: Io) -> list[str]:
-        self.follow_wall_clock()
-        resumed: dict[str, None] = {}
-        slow: list[Signal[None]] = []
-
-        async def attempt(resume: Resume, session_id: str, io: Io) -> None:
-            try:
-                if await resume(io, session_id):
-                    resumed[session_id] = None
-            except RuntimeClosed:
-                raise
-            except (SessionNotFound, SessionBusy):
-                pass
-            except Exception:
-                log.exception("could not resume the session %r", session_id)
-
-        for listed, resume in (self.abandoned, self._take_up), (self.overdue, self.wake):
-            async for session_id in listed(io):
-                if self._tenants is None:
-                    await attempt(resume, session_id, io)
-                    continue
-                done = run_aside(self.services.scheduler, partial(attempt, resume, session_id))
-                if not await io.wait(done, _HEAD_START):
-                    slow.append(done)
-        end = self.services.scheduler.now() + _LONGEST_WAIT
-        for done in slow:
-            await io.wait(done, max(end - self.services.scheduler.now(), 0.0))
-        self.services.check_open()
-        return list(resumed)
-
-    async def _once_prepared(
-        self, io: Io, session_id: str, do: Callable[[LiveSession], bool]
-    ) -> bool:
-        live = await self.session(io, session_id)
-        kept = live.setup.keep_agent()  # noqa: F841 (until the work has begun)
-        await live.setup.prepare(io, afresh=False)
-        return await through(live, io, do, live)
-
-    async def _take_up(self, io: Io, session_id: str) -> bool:
-        return await self._once_prepared(io, session_id, LiveSession.take_up)
-
     # Sessions that are due
 
-    def _get_waker(self) -> Waker:
+    def get_waker(self) -> Waker:
         """A runtime with a store of its own needs none until one of its sessions sets an alarm."""
         with self._lock:
             if self._waker is None:
@@ -424,20 +372,21 @@ class Registry(ForkAware):
 
     def expect(self, session_id: str, at: float | None) -> None:
         if not self.services.closed:
-            self._get_waker().expect(session_id, at)
+            self.get_waker().expect(session_id, at)
             self._poller.start()
 
-    async def overdue(self, io: Io) -> AsyncIterator[str]:
-        """Yield the id of each session whose time has come."""
-        waker, now, after = self._get_waker(), self.services.scheduler.now(), None
-        while page := await self.offload(io, waker.overdue, now, after):
-            for _, session_id in page:
-                yield session_id
-            after = page[-1]
-
     async def wake(self, io: Io, session_id: str) -> bool:
-        """Open a session as a caller would, do what is due, and say whether anything was."""
-        return await self._once_prepared(io, session_id, LiveSession.ring)
+        """Do what is due in a session, and say whether anything was."""
+        return await self.once_prepared(io, session_id, LiveSession.ring)
+
+    async def once_prepared(
+        self, io: Io, session_id: str, do: Callable[[LiveSession], bool]
+    ) -> bool:
+        """Open a session and set it up, as a caller would, and then do something to it."""
+        live = await self.session(io, session_id)
+        kept = live.setup.keep_agent()  # noqa: F841 (until the work has begun)
+        await live.setup.prepare(io, afresh=False)
+        return await through(live, io, do, live)
 
     # Closing
 
