@@ -18,6 +18,7 @@ from lash_drivers._base.errors import RuntimeClosed
 from lash_drivers._base.log import log
 from lash_drivers._base.waiting import Io
 from lash_drivers._sandbox.pool import POOL
+from lash_drivers.tools._callables import call_optional
 
 
 @define(eq=False)
@@ -72,11 +73,11 @@ class Resources:
         for each in providers:
             with each.gate:
                 if not (each.is_open or self._closed):
-                    _call(each.thing, "open")
+                    call_optional(each.thing, "open")
                     with self._lock:
                         each.is_open = not self._closed
                     if not each.is_open:
-                        _call(each.thing, "close")
+                        call_optional(each.thing, "close")
             if self._closed:
                 raise RuntimeClosed
 
@@ -145,9 +146,4 @@ async def aclose_all(models: Iterable[Any]) -> None:
 def _close_all(things: Iterable[Any]) -> None:
     with contextlib.ExitStack() as stack:
         for thing in things:
-            stack.callback(_call, thing, "close")
-
-
-def _call(thing: Any, method: str) -> None:
-    if (found := getattr(thing, method, None)) is not None:
-        found()
+            stack.callback(call_optional, thing, "close")

@@ -115,3 +115,9 @@ def _named_contexts(hint: Any, namespace: Namespace) -> Iterator[str]:
         value = origin.__value__
         if (get_origin(value) or value) not in (Union, UnionType) or origin not in get_args(value):
             yield from _named_contexts(value, Namespace(origin))
+
+
+def call_optional(thing: object, method: str) -> None:
+    """Call a method that a provider or a model need not have, such as `close`."""
+    if (found := getattr(thing, method, None)) is not None:
+        found()

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from lash_drivers._schema.problems import UnknownTool
-from lash_drivers.tools._callables import is_async
+from lash_drivers.tools._callables import call_optional, is_async
 from lash_drivers.tools._lock import Lock
 from lash_drivers.tools._protocol import ToolContract, ToolManifest, ToolProvider
 from lash_drivers.tools._tool import Tool, as_tool
@@ -102,15 +102,15 @@ class CompositeProvider(ToolProvider):
         """Open each provider that can be opened. If one fails, close those before it."""
         with ExitStack() as undo:
             for provider in self.providers:
-                _call(provider, "open")
-                undo.callback(_call, provider, "close")
+                call_optional(provider, "open")
+                undo.callback(call_optional, provider, "close")
             undo.pop_all()
 
     def close(self) -> None:
         """Close each provider, last first, even if one of them fails."""
         with ExitStack() as stack:
             for provider in self.providers:
-                stack.callback(_call, provider, "close")
+                stack.callback(call_optional, provider, "close")
 
     def _find(self, name: str) -> Entry | None:
         if entry := self._current().entries.get(name) or self._late.get(name):
@@ -168,11 +168,6 @@ def _source(given: Any) -> Source:
             raise ConfigError(f"{kind.__name__}.{name}() cannot be async: only execute() can")
     provider: ToolProvider = given
     return provider
-
-
-def _call(provider: ToolProvider, method: str) -> None:
-    if (found := getattr(provider, method, None)) is not None:
-        found()
 
 
 def _unchanged(
