@@ -35,11 +35,7 @@ _SCRIPTS = (
 
 
 def render_page(
-    recording: Recording,
-    *,
-    title: str | None = None,
-    divergence: Divergence | None = None,
-    torn: bool = False,
+    recording: Recording, *, title: str | None = None, divergence: Divergence | None = None
 ) -> str:
     """Give the HTML of a page that steps through `recording`. Save it as UTF-8.
 
@@ -49,9 +45,8 @@ def render_page(
     - `title`: the page's title. By default it is the session's id.
     - `divergence`: the place to mark and to open at. By default it is the first at which the
       recording does not replay on this version of the machine, if there is one.
-    - `torn`: whether to mark the end as that of a file which was cut short.
     """
-    return assemble(tell(recording, title, divergence or replay(recording).divergence, torn=torn))
+    return assemble(tell(recording, title, divergence or replay(recording).divergence, torn=False))
 
 
 def assemble(story: dict[str, Any]) -> str:
