@@ -220,7 +220,7 @@ def _fire(s: State, timer_id: int, pending: Pending | Alarm) -> None:
     if pending.holder is Holder.CALL:
         calls.on_timer(s, run, pending.slot)
     elif pending.holder is Holder.SLEEP:
-        scripts.on_slept(s, run, pending.slot, timer_id)
+        scripts.on_slept(run, pending.slot, timer_id)
     elif pending.holder is Holder.SUMMARY:
         assert run.summary is not None
         run.summary.effect = 0

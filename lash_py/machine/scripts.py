@@ -161,7 +161,7 @@ def _take_on(
         s.publish(run, each)
 
 
-def on_slept(s: State, run: Run, index: int, alarm: int) -> None:
+def on_slept(run: Run, index: int, alarm: int) -> None:
     script = nesting.at(results.batch_of(run), index)
     assert script is not None
     script.arrived.append(script.sleeps.pop(alarm))

@@ -131,15 +131,15 @@ def message_lines(message: Message, *, full: bool = False) -> list[list[Piece]]:
             assert_never(message)
 
 
-def say_question(question: Question, *, stderr: bool = False) -> None:
+def say_question(question: Question) -> None:
     """Print a question with the whole of its call: nobody should approve what they cannot see."""
     head = label("question", "yellow"), (f"{question.id} ", "bold")
-    say(*head, indent(question.text), stderr=stderr)
+    say(*head, indent(question.text))
     if question.call is not None:
         for line in _whole_call(question.call):
-            say(label(""), *line, stderr=stderr)
+            say(label(""), *line)
     if question.expires_at is not None:
-        say(label(""), (f"expires {_utc(question.expires_at)}", "dim"), stderr=stderr)
+        say(label(""), (f"expires {_utc(question.expires_at)}", "dim"))
 
 
 def _whole_call(call: ToolCall) -> list[list[Piece]]:

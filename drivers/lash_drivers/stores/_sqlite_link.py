@@ -46,7 +46,7 @@ from lash_py import StoreError
 T = TypeVar("T")
 
 _PENDING, _SHARED = (0x4000_0000, 512), (0x4000_0002, 510)  # in the file; the first spans both
-_TURN, _WRITER, _CHECKPOINT, _FILE_READER, _ATTACHED = 119, 120, 121, 123, 128  # in the -shm
+_TURN, _WRITER, _FILE_READER, _ATTACHED = 119, 120, 123, 128  # in the -shm
 _HEADER = struct.Struct("=8xI4xII8x8s56xI28xI")
 
 _FOLD_AT = 1000  # pages in the log, as SQLite has it

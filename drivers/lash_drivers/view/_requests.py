@@ -146,12 +146,10 @@ class Requests:
             {"id": call.id, "log": log.number, "link": chain.link, "cut": chain.cut, "offer": offer}
         )
         if request.messages != call.request.messages:
-            self._requests[-1] |= self._revised(chain, log, request, call.request)
+            self._requests[-1] |= self._revised(chain, request, call.request)
         return self._requests[-1]
 
-    def _revised(
-        self, chain: _Chain, log: _Log, checked: ModelRequest, sent: ModelRequest
-    ) -> dict[str, int]:
+    def _revised(self, chain: _Chain, checked: ModelRequest, sent: ModelRequest) -> dict[str, int]:
         """Link the messages that hooks have sent, and count those that they left out."""
         known: dict[object, list[tuple[Message, int, int]]] = {}
         for message, (number, place) in reversed(

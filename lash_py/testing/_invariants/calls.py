@@ -245,13 +245,13 @@ class CallWatcher(Watcher):
             self.calls[item.id] = _Seen()
         elif type(item) is ToolResult:
             require(item.call_id in run.calls, "balanced", "{} is no open call", item.call_id)
-            self._settle(event, run, item)
+            self._settle(event, item)
         elif type(item) is Rewound:  # the tools on offer have gone back too
             self.off.clear()
         elif type(item) is TurnResult:
             require(not run.calls, "balanced", "the turn ended before {} did", [*run.calls])
 
-    def _settle(self, event: events.Event, run: SeenRun, result: ToolResult) -> None:
+    def _settle(self, event: events.Event, result: ToolResult) -> None:
         seen, answered = self.calls.pop(result.call_id), self.ledger.answered
         for each in self.ledger.pending.values():
             running = type(each) is effects.CallTool and each.call.id == result.call_id
