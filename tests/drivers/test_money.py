@@ -10,7 +10,7 @@ import pytest
 from lash_drivers import Agent, ToolContext
 from lash_drivers.models import Price
 from lash_drivers.sync import Runtime
-from lash_drivers.testing import ScriptedModel, replay_agent, simulate
+from lash_drivers.testing import ScriptedModel, ScriptedTurn, replay_agent, simulate
 from lash_py import (
     AssistantMessage,
     Compaction,
@@ -63,6 +63,15 @@ def test_a_turn_ends_at_its_cost_limit_and_the_sums_are_exact(driver):
     session.run("Again.")
     assert session.cost == Decimal("0.8")
     assert session.messages[1].usage.cost == Decimal("0.1")
+
+
+@pytest.mark.parametrize(("limit", "status"), [(1, "completed"), (0.1, "limited")])
+def test_a_script_whose_every_reply_has_a_usage_can_test_a_cost_limit(limit, status):
+    turn = ScriptedTurn().tool_call("work").text("Done.").with_usage(100, 5, per_reply=True)
+    agent = Agent(ScriptedModel(turn), tools=[work], prices=DIME, limits=Limits(max_cost=limit))
+    with Runtime(agent) as runtime:
+        result = runtime.session().run("Go.")
+    assert (result.status, result.cost) == (status, Decimal("0.2"))
 
 
 def test_a_hand_off_does_not_start_the_cost_limit_afresh(driver):

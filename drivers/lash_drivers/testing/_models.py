@@ -67,6 +67,7 @@ class ScriptedTurn:
     _ended: tuple[_Attempt, ...] = ()
     _texts: tuple[str, ...] = ()
     _usage: Usage | None = None
+    _per_reply: bool = False
 
     def text(self, text: str) -> ScriptedTurn:
         """Add text to the current reply. It is streamed as one delta."""
@@ -103,10 +104,20 @@ class ScriptedTurn:
         return self._end(_Attempt(self._texts, error=failure))
 
     def with_usage(
-        self, input_tokens: int, output_tokens: int, *, cached_tokens: int = 0
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        *,
+        cached_tokens: int = 0,
+        per_reply: bool = False,
     ) -> ScriptedTurn:
-        """Set the turn's usage. Its last scripted reply reports it."""
-        return self._with(_usage=Usage(input_tokens, output_tokens, cached_tokens=cached_tokens))
+        """Set the turn's usage. Its last scripted reply reports it, and the others report none.
+
+        With `per_reply`, every reply reports this much. A limit or a budget in money needs that,
+        since a reply with no usage has an unknown cost, which counts as spending it all.
+        """
+        usage = Usage(input_tokens, output_tokens, cached_tokens=cached_tokens)
+        return self._with(_usage=usage, _per_reply=per_reply)
 
     def _end(self, attempt: _Attempt) -> ScriptedTurn:
         return self._with(_ended=(*self._ended, attempt), _texts=())
@@ -126,7 +137,8 @@ class ScriptedTurn:
         for index, each in enumerate(attempts):
             text = "".join(each.texts)
             parts = (Text(text),) * bool(text) + each.calls
-            outcome = each.error or AssistantMessage(parts, self._usage if index == last else None)
+            usage = self._usage if self._per_reply or index == last else None
+            outcome = each.error or AssistantMessage(parts, usage)
             replies[-1].append((tuple(map(Delta, each.texts)), outcome))
             if each.error is None:
                 replies.append([])
