@@ -189,8 +189,10 @@ def test_it_counts_the_exceptions_that_became_error_results():
     def refuse() -> None:
         raise ToolError("No.")
 
-    with pytest.warns(match="no call of"):
+    with pytest.warns(match="no call of") as warned:
         reach = fuzz_agent(agent_with(lookup, refuse), "Go.", runs=5, faults=None)
+    reasons = [str(each.message).partition("): ")[2] for each in warned]
+    assert reasons == ["lookup raised KeyError: 'k'", "show one in like=, or give its arguments="]
     assert reach.raised == {"lookup raised KeyError: 'k'": reach.tools["lookup"].failed}
     assert "times, lookup raised KeyError" in str(reach)
 

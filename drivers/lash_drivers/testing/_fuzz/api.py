@@ -61,7 +61,8 @@ class Reach:
         rows += [(name, *asdict(calls).values()) for name, calls in self.tools.items()]
         width = max(len(row[0]) for row in rows)
         lines = [f"{name:{width}} {a:>10} {b:>7} {c:>7}" for name, a, b, c in rows]
-        return "\n".join([*lines, *(f"{n} times, {what}" for what, n in self.raised.items())])
+        lines += [f"{n} time{'s' * (n != 1)}, {what}" for what, n in self.raised.items()]
+        return "\n".join(lines)
 
 
 def fuzz_agent(
@@ -251,9 +252,11 @@ class _Tally:
         tools = {name: CallCounts(**self._counts[name]) for name in [*own, *sorted(self._counts)]}
         for name in own:
             if not (calls := tools[name]).succeeded:
+                raised = (words for (work, _), words in self._first.items() if work == name)
+                why = next(raised, "show one in like=, or give its arguments=")
                 warnings.warn(
                     f"no call of {name!r} succeeded in {runs} runs ({calls.failed} failed, "
-                    f"{calls.denied} denied): show one in like=, or give its arguments=",
+                    f"{calls.denied} denied): {why}",
                     stacklevel=3,
                 )
         return Reach(runs, tools, dict(self._raised.most_common()))
