@@ -91,6 +91,7 @@ async def untyped_context(ctx):
         (lambda: Agent(MODEL, limits=10), r"write limits=Limits\(max_model_calls="),
         (lambda: Agent(MODEL, policy="ask"), r"write policy=Policy\(ask="),
         (lambda: mcp.McpProvider.stdio(["python", "server.py"]), "one by one"),
+        (lambda: Agent(MODEL, tools=[AGENT]), r"write agent.as_tool\(\)"),
         (lambda: Agent(MODEL, tools=untyped), r"write tools=\[...\]"),
         (lambda: Agent(MODEL, instructions=lambda: "x"), r"function of \(metadata, deps\)"),
         (lambda: Agent(MODEL, instructions=lambda m, d, i: "x"), "named `inputs`"),
@@ -269,6 +270,7 @@ def test_a_forgotten_await_says_so(on_loop):
             (session.attach(b"x", "image/png"), lambda attachment: attachment.sha256),
             (session.read(None), lambda data: data.decode()),
             (session.recording(), lambda recording: recording.dump()),
+            (session.recording(), lambda recording: replay_agent(recording, AGENT)),
             (session.fork(), lambda fork: fork.resume()),
         ]:
             with pytest.raises(ConfigError, match=rf"{call.__name__}\(...\) was not awaited"):
@@ -436,11 +438,12 @@ def test_a_command_says_what_to_do(words, advice, tmp_path, monkeypatch, capsys)
     assert not Path("typo.db").exists()
 
 
-def test_a_misspelt_name_in_a_policy_is_pointed_out():
+@pytest.mark.parametrize("name", ["wires", "Wire", "WIRE", "wrie"])
+def test_a_misspelt_name_in_a_policy_is_pointed_out(name):
     def wire(cents: int) -> None: ...
 
     with pytest.warns(UserWarning, match="did you mean 'wire'") as caught:
-        Agent(ScriptedModel(), tools=[wire], policy=lash_py.Policy(ask=["wires"]))
+        Agent(ScriptedModel(), tools=[wire], policy=lash_py.Policy(ask=[name]))
     assert caught[0].filename == __file__
 
 

@@ -127,8 +127,6 @@ class CompiledAgent:
 
     def _warn_of_misspellings(self) -> None:
         """A misspelt name guards nothing. It is no error, since agents may share a policy."""
-        import difflib
-
         known = [tool.name for each in self.team.values() for tool in each.catalog.manifests()]
         known += [name for each in self.team.values() for name in each.builtins]
         policy, scripts = self.agent.policy, self.scripts
@@ -136,12 +134,10 @@ class CompiledAgent:
         if scripts:
             named |= dict.fromkeys((*scripts.only, *scripts.never), "the Scripts(...)")
         for name, setting in named.items():
-            if not fnmatch.filter(known, name) and (
-                close := difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-            ):
+            if not fnmatch.filter(known, name) and (meant := _meant_by(name, known)):
                 warnings.warn(
                     f"{setting} of {self.agent.name!r} names {name!r}, which is none of its "
-                    f"tools: did you mean {close[0]!r}?",
+                    f"tools: did you mean {meant!r}?",
                     stacklevel=_AGENTS_MAKER,
                 )
 
@@ -249,3 +245,11 @@ def _holds_text(agent: Agent[Any]) -> bool:
 
 def _distinct(groups: Iterable[Iterable[Any]]) -> list[Any]:
     return list({id(each): each for group in groups for each in group if each is not None}.values())
+
+
+def _meant_by(name: str, known: list[str]) -> str | None:
+    import difflib
+
+    # In a short name, one capital or one swap of letters is too much for difflib's ratio.
+    same_letters = [each for each in known if sorted(each.lower()) == sorted(name.lower())]
+    return next(iter(same_letters or difflib.get_close_matches(name, known, cutoff=0.8)), None)

@@ -79,6 +79,12 @@ def must_await(method: F) -> F:
     return cast(F, _AsyncMethod(method))
 
 
+def check_awaited(value: object) -> None:
+    """Refuse an argument that is the call of a `must_await` method, in place of its result."""
+    if isinstance(value, _Unawaited):
+        value._refuse()
+
+
 def check_loop(io: Any) -> None:
     """Refuse a caller on another event loop, which the runtime's own loop could never wake."""
     if io.is_async and not io.is_current():

@@ -156,7 +156,8 @@ def _source(given: Any) -> Source:
     if "manifests" not in has and callable(given):
         return as_tool(given)
     if not has:
-        raise ConfigError(f"a tool is a function or a ToolProvider, not {given!r}")
+        hint = ": write agent.as_tool()" if hasattr(given, "as_tool") else ""
+        raise ConfigError(f"a tool is a function or a ToolProvider, not {given!r}{hint}")
     if isinstance(given, type):
         raise ConfigError(f"give an instance of the provider {given.__name__}, not its class")
     kind = type(given)

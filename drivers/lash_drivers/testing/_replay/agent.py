@@ -10,6 +10,7 @@ from typing import Any
 
 from lash_drivers import files
 from lash_drivers._agent.choice import AgentSource
+from lash_drivers._base.misuse import check_awaited
 from lash_drivers._sessions.services import DepsFactory
 from lash_drivers.files._load import display_name
 from lash_drivers.testing._replay.diff import AgentReplay, Mask
@@ -104,6 +105,7 @@ def replay_agent(
             transcript.run()
             return _outcome(transcript, None)
     if not isinstance(source, Recording):
+        check_awaited(source)
         raise ConfigError(
             f"expected a Recording, a Conversation or a path, not {type(source).__name__}"
         )
