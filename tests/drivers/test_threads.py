@@ -23,8 +23,8 @@ from lash_drivers._schedulers import slots
 from lash_drivers.testing import FunctionModel
 from lash_py import AssistantMessage, ConfigError, ToolCall, events
 from tests.support.behaviour import outcomes
-from tests.support.cases import slow_after
 from tests.support.drivers import PATIENCE
+from tests.support.loop import Loop
 
 RUNTIMES = {"asyncio": on_asyncio.Runtime, "trio": on_trio.Runtime}
 
@@ -80,10 +80,11 @@ def tools(paid):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "waiting", "awaiting", "delegating"])
-@pytest.mark.parametrize("threads", slow_after(1, [2, 4, 6]))
-def test_with_threads_refused_each_sync_call_runs_once(allow, tmp_path, kind, threads):
+@pytest.mark.parametrize(("threads", "workers"), [(2, None), (4, None), (6, None)])
+def test_with_threads_refused_each_sync_call_runs_once(allow, tmp_path, kind, threads, workers):
     allow(threads)
-    with sync.Runtime(shop(tools(paid := Counter())[kind]), store=tmp_path / "s.db") as runtime:
+    agent = shop(tools(paid := Counter())[kind])
+    with sync.Runtime(agent, store=tmp_path / "s.db", workers=workers) as runtime:
         sessions = [runtime.session() for _ in range(24)]
         for session in sessions:
             session.send("Pay.")
@@ -131,6 +132,32 @@ def test_with_threads_refused_each_call_that_a_host_hands_out_runs_once(allow, b
     allow(2)
     anyio.run(main, backend=backend)
     assert ([outcomes(host) for host in hosts], set(paid.values())) == ([["paid"]] * 24, {1})
+
+
+@pytest.fixture
+def refused_at_first(monkeypatch):
+    def start(thread):
+        if thread.name == "lash-py" and next(refusals, False):
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    real, refusals = threading.Thread.start, iter([True] * 3)
+    monkeypatch.setattr(threading.Thread, "start", start)
+
+
+@pytest.mark.slow
+def test_an_async_tool_waits_for_a_thread_that_is_refused_at_first(anywhere, refused_at_first):
+    session = anywhere.session(shop(tools(paid := Counter())["awaiting"]))
+    assert (session.run("Pay.").text, outcomes(session), paid) == ("Done.", ["paid"], {"s": 1})
+
+
+def test_so_does_one_that_a_host_s_loop_runs_itself(refused_at_first):
+    async def pay() -> str:
+        return "paid"
+
+    looping = Loop(shop(pay))
+    with looping.host as host:
+        assert (looping.run("Pay.").text, outcomes(host)) == ("Done.", ["paid"])
 
 
 class Crowd:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from lash_drivers._base.errors import RuntimeClosed
 from lash_drivers._base.log import log
 from lash_drivers._base.waiting import Signal
 from lash_drivers._schedulers.asyncio_loop import GRACE_SECONDS, AsyncioLoop
-from lash_drivers._schedulers.pool import Pool
+from lash_drivers._schedulers.pool import RETRY_SECONDS, Pool, threads
 from lash_py import ConfigError
 
 T = TypeVar("T")
@@ -62,13 +63,13 @@ class HelperLoop:
         self._closing: Signal[None] = Signal()
         started: Future[AsyncioLoop] = Future()
         run_on_thread(partial(self._serve, started))
-        try:
-            self.io = started.result(_START_SECONDS)
-        except TimeoutError:
-            self._closing.set()
-            raise ConfigError(
-                "the system has no thread for the loop that runs async code"
-            ) from None
+        end = time.monotonic() + _START_SECONDS
+        while not wait([started], RETRY_SECONDS).done:
+            if time.monotonic() >= end:
+                self._closing.set()
+                raise ConfigError("the system has no thread for the loop that runs async code")
+            threads.retry()  # under a `Host`, or with no workers, nobody else asks again
+        self.io = started.result()
 
     def _serve(self, started: Future[AsyncioLoop]) -> None:
         async def main() -> None:
