@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.behaviour import SETUPS, Gate, Setup
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
 
 @pytest.fixture(params=list(SETUPS))

@@ -9,7 +9,7 @@ from lash_drivers._sessions import probation
 from lash_drivers.testing import FunctionModel
 from lash_py import AssistantMessage, StoreError, ToolCall, ToolResult
 from tests.support.behaviour import outcomes
-from tests.support.drivers import PATIENCE
+from tests.support.drivers import PATIENCE, start
 
 
 class Mortal(MemoryStore):
@@ -49,7 +49,9 @@ class World:
         runtime = self.driver.runtime(self.agent, store=self.store)
         for each in prompts:
             runtime.session(each).send("Go.")
-        runtime.resume_abandoned()
+        resumed = runtime.resume_abandoned()
+        if self.driver.is_inline:  # nothing runs unless somebody waits
+            start(lambda: [runtime.session(each).wait_idle() for each in [*prompts, *resumed]])
         for _ in range(starts):
             assert self._starts.acquire(timeout=PATIENCE)
         self.store.dead = crash
@@ -63,15 +65,15 @@ class World:
         return outcomes(session)
 
 
-def test_work_that_three_crashes_have_cut_off_is_not_started_again(driver):
-    world = World(driver)
+def test_work_that_three_crashes_have_cut_off_is_not_started_again(anywhere):
+    world = World(anywhere)
     assert [world.live(1, prompts="a"), world.live(1), world.live(1)] == [["a"]] * 3
     assert (world.finish("a"), world.started) == (["interrupted"], ["a"])
     assert "crash" in StoredSession(world.store, "a").machine.messages[2].text
 
 
-def test_a_clean_close_is_no_crash(driver):
-    world = World(driver)
+def test_a_clean_close_is_no_crash(anywhere):
+    world = World(anywhere)
     world.live(1, prompts="a")
     for crash in True, False, True, True, False, False, False:
         assert world.live(1, crash=crash) == ["a"]
@@ -80,8 +82,8 @@ def test_a_clean_close_is_no_crash(driver):
 
 
 @pytest.mark.not_on_host("a host has one session")
-def test_sessions_that_died_beside_it_are_not_given_up(driver):
-    world = World(driver)
+def test_sessions_that_died_beside_it_are_not_given_up(anywhere):
+    world = World(anywhere)
     assert world.live(3, prompts="abc") == world.live(3) == list("abc")
     world.ends.add("a")
     assert world.live(2) == ["a", "b"]  # one at a time: c has not run at the third crash
@@ -90,9 +92,9 @@ def test_sessions_that_died_beside_it_are_not_given_up(driver):
 
 
 @pytest.mark.not_on_host("a host has one session")
-def test_a_suspect_that_runs_for_long_is_acquitted_and_holds_up_no_other(driver, monkeypatch):
+def test_a_suspect_that_runs_for_long_is_acquitted_and_holds_up_no_other(anywhere, monkeypatch):
     monkeypatch.setattr(probation, "PROBATION_SECONDS", 0)
-    world = World(driver)
+    world = World(anywhere)
     assert world.live(2, prompts="ab") == world.live(2) == world.live(2) == ["a", "b"]
     world.ends.add("a")
     assert [world.finish(each) for each in "ab"] == [["ok"], ["interrupted"]]

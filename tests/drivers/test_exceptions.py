@@ -85,36 +85,36 @@ def printed_log():
 
 
 @pytest.mark.parametrize("awaited", [False, True])
-def test_every_exception_of_a_tool_is_its_result(driver, awaited):
+def test_every_exception_of_a_tool_is_its_result(anywhere, awaited):
     for fault in FAULTS:
-        runtime = driver.runtime(scripted(CALL, tools=[as_tool(raising(fault, awaited))]))
+        runtime = anywhere.runtime(scripted(CALL, tools=[as_tool(raising(fault, awaited))]))
         session = runtime.session()
         assert (session.run("Go.").text, outcomes(session)) == ("Done.", ["failed"]), fault
 
 
 @pytest.mark.parametrize("fault", [Forwarding, SystemExit, GeneratorExit])
 @pytest.mark.parametrize("awaited", [False, True])
-def test_an_exception_anywhere_else_has_its_answer_too(driver, fault, awaited):
+def test_an_exception_anywhere_else_has_its_answer_too(anywhere, fault, awaited):
     fails, work = raising(fault, awaited), tool(lambda: "ok", name="work")
     with pytest.raises(TurnFailed):
-        driver.session(Agent(FunctionModel(fails))).run("Go.")
+        anywhere.runtime(Agent(FunctionModel(fails))).session().run("Go.")
     for settings, outcome in [
         ({"hooks": Hooks(before_tool=fails)}, "denied"),
         ({"hooks": Hooks(after_tool=fails)}, "denied"),
         ({"hooks": Hooks(after_turn=fails)}, "ok"),
         ({"on_question": fails, "policy": Policy(ask=["work"])}, "denied"),
     ]:
-        session = driver.session(scripted(CALL, tools=[work], **settings))
+        session = anywhere.runtime(scripted(CALL, tools=[work], **settings)).session()
         assert (session.run("Go.").text, outcomes(session)) == ("Done.", [outcome])
 
 
-def test_a_cancel_callback_that_exits_stops_nothing(driver):
+def test_a_cancel_callback_that_exits_stops_nothing(anywhere):
     @tool(timeout=0.01)
     def work(ctx: ToolContext) -> None:
         ctx.on_cancel(sys.exit)
         ctx.wait_cancelled()
 
-    session = driver.session(scripted(CALL, tools=[work]))
+    session = anywhere.session(scripted(CALL, tools=[work]))
     assert (session.run("Go.").text, outcomes(session)) == ("Done.", ["timeout"])
 
 

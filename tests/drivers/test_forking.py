@@ -11,14 +11,16 @@ import anyio
 import pytest
 import trio
 
-from lash_drivers import Agent, ToolContext, ToolProvider, sync, tool
+from lash_drivers import Agent, SqliteStore, StoredSession, ToolContext, ToolProvider, sync, tool
 from lash_drivers import asyncio as on_asyncio
 from lash_drivers import trio as on_trio
 from lash_drivers.testing import FunctionModel
-from lash_py import AssistantMessage, ConfigError, ToolCall, ToolResult
+from lash_py import AssistantMessage, ConfigError, ToolCall, ToolResult, events
 from tests.support.behaviour import outcomes
 from tests.support.drivers import PATIENCE, start
 from tests.support.loop import Loop
+from tests.support.model_server import ModelServer, Reply
+from tests.support.postgres import query
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork"),
@@ -111,6 +113,18 @@ def test_a_child_leaves_the_parent_s_work_to_the_parent_and_can_cancel_it(tmp_pa
         assert (running[0].result(PATIENCE).text, outcomes(kept)) == ("released", ["released"])
 
 
+def test_with_no_workers_a_child_does_not_run_the_work_that_the_parent_has_queued(tmp_path):
+    def reply(request):
+        asked.append(request.messages[0].text)
+        return AssistantMessage("Done.")
+
+    asked = []
+    with sync.Runtime(Agent(FunctionModel(reply)), store=tmp_path / "s.db", workers=0) as runtime:
+        (queued := runtime.session()).send("parent")
+        assert in_a_child(lambda: runtime.session().run("child") and asked) == ["child"]
+        assert (queued.resume().text, asked) == ("Done.", ["parent"])
+
+
 LOOPS = [(on_asyncio, lambda fn: asyncio.run(fn())), (on_trio, trio.run)]
 
 
@@ -175,9 +189,10 @@ class Noting(ToolProvider):
         self.noted.append("close")
 
 
-def test_a_child_opens_providers_for_itself_and_closes_only_those():
+@pytest.mark.parametrize("workers", [None, 0])
+def test_a_child_opens_providers_for_itself_and_closes_only_those(workers):
     noted = []
-    with sync.Runtime(caller(Noting(noted), awaited)) as runtime:
+    with sync.Runtime(caller(Noting(noted), awaited), workers=workers) as runtime:
         (session := runtime.session()).run("awaited")
         assert in_a_child(lambda: runtime.close() or noted) == ["open"]
         both = in_a_child(lambda: (session.run("awaited"), runtime.close()) and noted)
@@ -234,6 +249,80 @@ def test_a_host_works_in_the_child(tmp_path):
 
     with looping.host:
         assert use() == in_a_child(use) == ["true", "true"]
+
+
+def around_a_fork(name, agent, prompt, store):
+    """Run a prompt in one session before a fork, in the child, and after it. Give the results."""
+
+    def use(run):
+        return [run(), in_a_child(run), run()]
+
+    async def main():
+        async with module.Runtime(agent, store=store) as runtime:
+            session = await runtime.session("s")
+
+            async def run():
+                return told(await session.run(prompt))
+
+            before = await run()
+            forking = start(in_a_child, lambda: run_loop(run))
+            return [before, await anyio.to_thread.run_sync(forking.result), await run()]
+
+    def told(result):
+        return result.text or result.status
+
+    def on_host():
+        looping.send(prompt, key=(key := os.urandom(8).hex()))
+        while not (ours := [each for each in looping.returns if key in each.keys]):
+            looping.woken.wait(0.01)  # its deadline, to look for mail, is on the test's clock
+            looping.now += 1
+            looping.poll()
+        return told(ours[0].result)
+
+    if name == "host":
+        looping = Loop(agent, store=store, session_id="s", threaded=["tool"])
+        with looping.host:
+            return use(on_host)
+    if name in ("sync", "inline"):
+        with sync.Runtime(agent, store=store, workers=0 if name == "inline" else None) as runtime:
+            session = runtime.session("s")
+            return use(lambda: told(session.run(prompt)))
+    module, run_loop = LOOPS[name == "trio"]
+    return run_loop(main)
+
+
+every_driver = pytest.mark.parametrize("name", ["sync", "inline", "asyncio", "trio", "host"])
+
+
+@every_driver
+def test_a_child_s_turn_has_its_own_connection_to_the_model(name):
+    with ModelServer(respond=lambda request: Reply(str(request.connection))) as server:
+        assert around_a_fork(name, Agent(server.client()), "Hello", None) == ["1", "2", "1"]
+
+
+@pytest.mark.slow
+@every_driver
+def test_a_child_s_turn_hears_a_cancel_that_comes_through_the_store(name, tmp_path):
+    def wait(ctx: ToolContext) -> None:
+        with SqliteStore(path) as store:
+            StoredSession(store, "s").post(events.TurnCancelled())
+        ctx.wait_cancelled(PATIENCE / 2)
+
+    path = tmp_path / "s.db"
+    assert around_a_fork(name, caller(wait), "wait", path) == ["cancelled"] * 3
+
+
+@pytest.mark.services
+@every_driver
+def test_a_child_s_turn_is_another_worker_s_on_postgresql(name, postgres_url):
+    def holder() -> str:
+        """Give the worker that holds the session, if it has a connection under that name."""
+        sql = "SELECT holder FROM lash_sessions JOIN pg_stat_activity ON application_name = holder"
+        return query(postgres_url, sql)[0][0]
+
+    before, child, after = around_a_fork(name, caller(holder), "holder", postgres_url)
+    assert before == after != child
+    assert before.startswith("lash-py") and child.startswith("lash-py")
 
 
 READERS = {

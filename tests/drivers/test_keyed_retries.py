@@ -43,6 +43,15 @@ def test_a_retry_waits_for_the_approved_work(driver, gate):
     check_recording(session.recording())
 
 
+@pytest.mark.parametrize(("times", "text", "asked"), [(1, "Paid.", []), (2, "", ["q2"])])
+def test_a_retry_straight_after_the_answer_gets_what_came_of_it(anywhere, gate, times, text, asked):
+    gate.open()
+    session = anywhere.session(paying(gate, times))
+    session.answer(session.run("Pay.", key="k").questions[0].id, True)
+    result = session.run("Pay.", key="k")
+    assert (result.text, [each.id for each in result.questions]) == (text, asked)
+
+
 @pytest.mark.parametrize("is_late", [False, True])
 def test_a_retry_gets_the_question_that_came_next(driver, gate, is_late):
     session = approved(driver.session(paying(gate, 2)), gate)

@@ -58,10 +58,10 @@ def payer(store, paid):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("forgetful", [False, True])
-def test_a_result_is_kept_and_the_turn_goes_on_by_itself(concurrent, forgetful):
+def test_a_result_is_kept_and_the_turn_goes_on_by_itself(anywhere, forgetful):
     store, paid = Flaky(), []
     store.forgetful = forgetful
-    session = concurrent.session(payer(store, paid), store=store)
+    session = anywhere.session(payer(store, paid), store=store)
     with session.subscribe() as steps:
         with pytest.raises(StoreError, match="away"):
             session.run("Pay.")
@@ -74,9 +74,9 @@ def test_a_result_is_kept_and_the_turn_goes_on_by_itself(concurrent, forgetful):
 
 
 @pytest.mark.not_on_host("a Host has no subscriptions")
-def test_a_live_subscriber_who_comes_in_an_outage_gets_what_was_kept(concurrent):
+def test_a_live_subscriber_who_comes_in_an_outage_gets_what_was_kept(anywhere):
     store = Flaky()
-    session = concurrent.session(payer(store, []), store=store)
+    session = anywhere.session(payer(store, []), store=store)
     with pytest.raises(StoreError):
         session.run("Pay.")
     with session.subscribe(live=True) as steps:
@@ -223,13 +223,13 @@ def test_a_script_cannot_repeat_a_call_whose_result_the_store_refused(concurrent
 
 
 @pytest.mark.not_on_host("the adapter reads on the thread that is committing")
-def test_properties_show_nothing_that_is_not_committed(concurrent, gate):
+def test_properties_show_nothing_that_is_not_committed(anywhere, gate):
     def reply(request):
         store.stall = gate
         return AssistantMessage("Refund approved.")
 
     store = Flaky()
-    session = concurrent.session(Agent(FunctionModel(reply)), store=store)
+    session = anywhere.session(Agent(FunctionModel(reply)), store=store)
     running = start(session.run, "Refund?")
     gate.reached()
     assert (texts(session.messages), session.is_idle) == (["Refund?"], False)
@@ -238,6 +238,14 @@ def test_properties_show_nothing_that_is_not_committed(concurrent, gate):
     with pytest.raises(StoreError):
         running.result(PATIENCE)
     assert (texts(session.messages), session.is_idle) == (["Refund?"], False)
+
+
+def test_properties_do_not_show_a_result_that_is_only_kept(anywhere):
+    store = Flaky()
+    session = anywhere.session(payer(store, []), store=store)
+    with pytest.raises(StoreError):
+        session.run("Pay.")
+    assert (outcomes(session), session.is_idle) == ([], False)
 
 
 @pytest.mark.slow

@@ -47,8 +47,8 @@ def moves(recording):
     return [each.index for each in recording.entries if isinstance(each.event, events.RulesChanged)]
 
 
-def test_a_tool_stays_off_when_its_agent_is_renamed(driver):
-    session = driver.runtime(AGENT).session()
+def test_a_tool_stays_off_when_its_agent_is_renamed(anywhere):
+    session = anywhere.runtime(AGENT).session()
     session.run("lock")
     session.configure(RENAMED)
     assert session.run("wipe").text == "Unknown tool: wipe"

@@ -9,7 +9,7 @@ import time
 import anyio
 import pytest
 
-from lash_drivers import Agent, Host, RuntimeClosed, SqliteStore, StoredSession, tool
+from lash_drivers import Agent, Host, RuntimeClosed, SqliteStore, StoredSession, ToolContext, tool
 from lash_drivers._schedulers import handlers
 from lash_drivers.sync import Runtime
 from lash_drivers.testing import FunctionModel, ScriptedTurn
@@ -122,6 +122,21 @@ def test_a_step_of_the_wall_clock_moves_no_time_out(
     session.send("Go.")
     assert session.wait_idle(timeout=PATIENCE)
     assert outcomes(session) == [outcome, "null"]
+
+
+@pytest.mark.parametrize(
+    ("step", "timeout", "outcome"), [(-3600, 0.05, "timeout"), (3600, 600, "null")]
+)
+def test_nor_does_it_with_no_workers(lash_sync_runtime, monkeypatch, step, timeout, outcome):
+    def work(ctx: ToolContext) -> None:
+        real = time.time
+        monkeypatch.setattr(time, "time", lambda: real() + step)
+        ctx.wait_cancelled(PATIENCE if outcome == "timeout" else 0)  # timers fire only in a wait
+
+    turn = ScriptedTurn().tool_call("work").text("Done.")
+    agent = scripted(turn, tools=[tool(work, timeout=timeout)])
+    session = lash_sync_runtime(agent, workers=0).session()
+    assert (session.run("Go.").text, outcomes(session)) == ("Done.", [outcome])
 
 
 def test_with_no_workers_wait_idle_returns_between_jobs_when_its_time_is_up():

@@ -1,8 +1,9 @@
 import pytest
 
 from lash_drivers.stores import open_store
+from tests.drivers.conftest import anywhere  # noqa: F401
 from tests.support.fleet import make_agent
-from tests.support.postgres import postgres, postgres_url  # noqa: F401
+from tests.support.postgres import postgres, postgres_url, relay  # noqa: F401
 from tests.support.temporal import temporal  # noqa: F401
 
 

@@ -8,7 +8,7 @@ import pytest
 from lash_drivers import Agent
 from lash_drivers.models import Anthropic, OpenAIChat
 from lash_py import Limits, Retry, Retrying, TurnFailed
-from tests.support.drivers import until
+from tests.support.drivers import PATIENCE, until
 from tests.support.model_server import EVERY_CLIENT, ModelServer, Raw, Reply
 from tests.support.ways import dripping
 
@@ -25,34 +25,65 @@ def test_a_reply_that_breaks_off_is_asked_for_again(driver, api, fault):
     assert server.requests[0].body == server.requests[1].body
 
 
-def test_a_rate_limit_is_retried_after_the_servers_delay(driver):
+def test_a_rate_limit_is_retried_after_the_servers_delay(anywhere):
     never = Limits(model_retry=Retry(2, delay=3600, max_delay=3600))
     with ModelServer(Raw(429, headers={"retry-after-ms": 10}), Reply("Hi")) as server:
-        assert driver.session(Agent(server.client(), limits=never)).run("Hello").text == "Hi"
+        assert anywhere.session(Agent(server.client(), limits=never)).run("Hello").text == "Hi"
 
 
-def test_sessions_that_got_one_retry_after_come_back_apart_and_no_earlier(driver):
+def test_sessions_that_got_one_retry_after_come_back_apart_and_no_earlier(anywhere):
     delays = []
     with ModelServer(respond=lambda _: Raw(429, headers={"retry-after": 30})) as server:
-        runtime = driver.runtime(Agent(server.client()))
+        runtime = anywhere.runtime(Agent(server.client()))
         for session in map(runtime.session, "abc"):
             with session.stream("Hello") as steps:
                 delays.append(until(steps, Retrying).delay)
     assert (len(set(delays)), min(delays) >= 30) == (3, True)
 
 
-def test_keep_alives_do_not_keep_a_turn_from_failing_at_the_timeout(driver):
+def test_the_extra_grows_while_a_server_keeps_asking_for_one_pause(anywhere):
+    limits = Limits(model_retry=Retry(6, delay=0.001))
+    with ModelServer(*[Raw(429, headers={"retry-after-ms": 1})] * 5, Reply("Hi")) as server:
+        session = anywhere.session(Agent(server.client(), limits=limits))
+        with session.stream("Hello") as steps:
+            delays = [step.item.delay for step in steps if isinstance(step.item, Retrying)]
+    assert (steps.result.text, len(delays)) == ("Hi", 5)
+    assert 0.001 <= delays[0] < delays[2] < delays[4]
+
+
+def test_keep_alives_do_not_keep_a_turn_from_failing_at_the_timeout(anywhere):
     with dripping(b"HTTP/1.1 200 OK\r\n\r\n", b": keep-alive\n\n") as host:
         model = OpenAIChat("m", base_url=f"http://{host}", timeout=0.1)
         with pytest.raises(TurnFailed, match=r"timeout of 0\.1 s"):
-            driver.session(Agent(model, limits=AT_ONCE)).run("Hello")
+            anywhere.session(Agent(model, limits=AT_ONCE)).run("Hello")
 
 
-def test_a_secret_in_the_address_reaches_neither_the_log_nor_the_store(driver, caplog, tmp_path):
+@pytest.mark.slow
+def test_an_error_whose_body_never_ends_fails_the_turn_by_its_status(anywhere):
+    with dripping(b"HTTP/1.1 401 Refused\r\n\r\n", b".") as host:
+        model = OpenAIChat("m", base_url=f"http://{host}", timeout=0.5)
+        with pytest.raises(TurnFailed) as failure:
+            anywhere.session(Agent(model)).run("Hello")
+    assert failure.value.result.error.kind == "auth"
+
+
+@pytest.mark.slow
+def test_a_reply_over_the_size_limit_is_cut_off_and_neither_retried_nor_stored(anywhere, tmp_path):
+    with ModelServer(Reply(["x" * 2**20] * 70, stall_after=70), Reply("Hi")) as server:
+        agent = Agent(server.client(idle_timeout=PATIENCE), limits=AT_ONCE)
+        session = anywhere.session(agent, store=tmp_path / "s.db")
+        with pytest.raises(TurnFailed, match="reply is larger than 64 MiB"):
+            session.run("Hello")
+        assert server.wait_for_hangup() == 1
+        assert session.run("Again").text == "Hi"
+    assert sum(each.stat().st_size for each in tmp_path.iterdir()) < 2**20
+
+
+def test_a_secret_in_the_address_reaches_neither_the_log_nor_the_store(anywhere, caplog, tmp_path):
     caplog.set_level(1)
     with ModelServer(respond=lambda request: Raw(401, {"error": request.path})) as server:
         url = server.url.replace("//", "//ada:SECRET-password@") + "?key=SECRET-in-the-query"
-        session = driver.session(Agent(OpenAIChat("m", base_url=url)), store=tmp_path / "s.db")
+        session = anywhere.session(Agent(OpenAIChat("m", base_url=url)), store=tmp_path / "s.db")
         with pytest.raises(TurnFailed) as failure:
             session.run("Hello")
     assert "SECRET" in server.requests[0].path

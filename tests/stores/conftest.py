@@ -1,1 +1,1 @@
-from tests.support.postgres import postgres, postgres_url  # noqa: F401
+from tests.support.postgres import postgres, postgres_url, relay  # noqa: F401

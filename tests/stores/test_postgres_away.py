@@ -3,22 +3,15 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 from lash_drivers.stores import PostgresStore
 from lash_py import StoreError
-from tests.support.postgres import Relay, query
+from tests.support.postgres import SESSION_STATE, WRITERS, query
 from tests.support.stores import create, eventually, hold, row, try_acquire
 
 pytestmark = pytest.mark.services
-
-
-@pytest.fixture
-def relay(postgres):
-    with closing(Relay(postgres)) as relay:
-        yield relay
 
 
 def test_every_call_ends_while_the_server_is_silent_however_many_wait(relay, postgres_url):
@@ -74,13 +67,12 @@ def test_a_fork_passes_a_silent_call_and_leaves_its_connection_alone(relay, post
 
 @pytest.mark.parametrize("options", ["", "?target_session_attrs=any"])
 def test_a_standby_is_left_and_only_a_reader_stays_on_it(postgres, postgres_url, options):
-    writers = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'lash%'"
     with PostgresStore(postgres_url + options, timeout=0.3) as store:
         create(store)
         with postgres.as_standby():
             with pytest.raises(StoreError, match=r"standby|recovery"):
                 create(store, "t")
-            eventually(lambda: not query(postgres_url, writers))
+            eventually(lambda: not query(postgres_url, WRITERS))
             with PostgresStore(postgres_url, read_only=True) as reader:
                 assert reader.info("s")
         create(store, "t")
@@ -93,18 +85,15 @@ def test_a_transaction_pooler_works_and_keeps_nothing_of_ours(postgres, postgres
             store.commit(lease, row(index, checkpoint=b"{}"))
             assert store.load(name).info.head == index
 
-    state = (
-        "SELECT name, setting FROM pg_settings UNION SELECT name, '' FROM pg_prepared_statements"
-    )
     with postgres.pooler(postgres_url, connections=1) as url:
-        before = set(query(url, state))
+        before = set(query(url, SESSION_STATE))
         with PostgresStore(url) as store, PostgresStore(url, read_only=True) as reader:
             with ThreadPoolExecutor(4) as threads:
                 list(threads.map(work, "abcd"))
             assert [info.head for info in reader.sessions()] == [10] * 4
             with PostgresStore(url) as other:
                 assert try_acquire(other, "a") is None
-            assert set(query(url, state)) == before
+            assert set(query(url, SESSION_STATE)) == before
 
 
 def test_a_refused_heartbeat_thread_is_an_error_that_passes(postgres_url, monkeypatch):

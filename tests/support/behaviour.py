@@ -23,6 +23,7 @@ class Setup(Driver):
     def __init__(self, name, folder):
         driver, on_sqlite, options = SETUPS[name]
         super().__init__(driver)
+        self.is_inline = options.get("workers") == 0
         self._options = {"store": folder / "setup.db" if on_sqlite else None, **options}
 
     def runtime(self, agent, **options):

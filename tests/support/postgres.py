@@ -1,7 +1,7 @@
 """A real PostgreSQL server for tests.
 
-Import both fixtures into a test module or a conftest: `postgres` is the server, and
-`postgres_url` is a new, empty database on it.
+Import the fixtures into a test module or a conftest: `postgres` is the server, `postgres_url` is a
+new, empty database on it, and `relay` is a way to it that can fall silent.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -21,6 +21,10 @@ from tests.support.services import missing_service
 from tests.support.stores import eventually
 
 PASSWORD = "correct-horse-battery"
+WRITERS = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'lash%'"
+SESSION_STATE = (
+    "SELECT name, setting FROM pg_settings UNION SELECT name, '' FROM pg_prepared_statements"
+)
 
 
 def find_programs():
@@ -209,3 +213,9 @@ def postgres():
 @pytest.fixture
 def postgres_url(postgres):
     return postgres.new_database()
+
+
+@pytest.fixture
+def relay(postgres):
+    with closing(Relay(postgres)) as relay:
+        yield relay

@@ -1,0 +1,1 @@
+from tests.drivers.conftest import anywhere  # noqa: F401
