@@ -64,7 +64,7 @@ def test_text_that_a_reader_still_needs_goes_with_a_later_write(path, caplog):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="room is reserved only on Linux")
-@pytest.mark.parametrize("limit", [300_000, 3_000_000])
+@pytest.mark.parametrize("limit", [300_000, 3_000_000, 30_000_000])  # the last goes in steps
 def test_a_session_can_be_deleted_when_no_file_can_grow(path, limit):
     code = f"""
         import resource

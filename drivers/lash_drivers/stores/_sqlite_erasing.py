@@ -42,10 +42,12 @@ def blank_some(db: Connection) -> bool:
         return False
     page = pragma(db, "page_size")
     pages = min(free - 4, _STEP)  # the tree itself may need a few
+    # A quarter of a page stays in the tree, so that the rest fills its overflow pages exactly.
+    # SQLite leaves the end of a part-filled one as it was.
     db.execute(
         "INSERT INTO lash_journal SELECT min(min(place), 0) - 1, 0, x'', zeroblob(?) "
         "FROM (SELECT min(place) AS place FROM lash_journal UNION ALL SELECT 0)",
-        (pages * (page - 4) if pages > 0 else page * 3 // 4,),
+        (pages * (page - 4) + page // 4 if pages > 0 else page * 3 // 4,),
     )
     return True
 
