@@ -22,7 +22,8 @@ from lash_drivers._api.commands import SessionCommands, _id_of, reminder_set_by
 from lash_drivers._api.streams import AsyncStream, AsyncSubscription, ResultWait
 from lash_drivers._base.waiting import Signal, drive
 from lash_drivers._schedulers.threads import BlockingIo
-from lash_drivers._stored.ledger import id_or_new, open_ledger
+from lash_drivers._stored.ids import id_or_new
+from lash_drivers._stored.ledger import open_ledger
 from lash_drivers._work.listeners import SUBSCRIBER_BUFFER, Listener
 from lash_drivers.testing import ScriptedModel
 from lash_py import (

@@ -12,7 +12,8 @@ from lash_drivers._agent.agent import Agent, compile_agent
 from lash_drivers._base.waiting import Io
 from lash_drivers._sessions.live import LiveSession
 from lash_drivers._sessions.registry import Registry
-from lash_drivers._stored.ledger import Ledger, blobs_named_in, id_or_new, new_nonce
+from lash_drivers._stored.ids import id_or_new, new_nonce
+from lash_drivers._stored.ledger import Ledger, blobs_named_in
 from lash_drivers.models import Model
 from lash_drivers.stores import Store
 from lash_py import AgentSpec, Machine, Recording, events, fork, rewind

@@ -370,16 +370,16 @@ class LiveSession:
 
     def emit(self, event: events.ModelStreamed | events.ToolProgressed) -> None:
         with self.ledger.lock:
-            if self.ledger.postponed is not None:
-                self.ledger.postponed.append(partial(self.emit, event))
+            if self.ledger.is_paused:
+                self.ledger.postpone(self.emit, event)
             elif event.id in self._table.jobs:
-                self._audience.listeners.show(self.ledger.glance(event))
+                self._audience.listeners.show(self.ledger.handle_unstored(event))
 
     def stream(self, effect_id: int, delta: Delta) -> None:
         ledger = self.ledger
         with ledger.lock:
-            if ledger.postponed is not None:
-                ledger.postponed.append(partial(self.stream, effect_id, delta))
+            if ledger.is_paused:
+                ledger.postpone(self.stream, effect_id, delta)
                 return
             job = self._table.jobs.get(effect_id)
             if job and (step := ledger.stream(effect_id, delta)):

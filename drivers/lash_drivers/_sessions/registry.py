@@ -32,14 +32,8 @@ from lash_drivers._sessions.services import DepsFactory, Services
 from lash_drivers._sessions.tenants import Tenancy, Tenants, TenantSession
 from lash_drivers._sessions.waker import Waker
 from lash_drivers._stored.earlier import Opener
-from lash_drivers._stored.ledger import (
-    Ledger,
-    StoreLike,
-    check_id,
-    check_metadata,
-    id_or_new,
-    open_ledger,
-)
+from lash_drivers._stored.ids import check_id, id_or_new
+from lash_drivers._stored.ledger import Ledger, StoreLike, check_metadata, open_ledger
 from lash_drivers._stored.listing import Period
 from lash_drivers._stored.purge import PAUSE, Purge
 from lash_drivers._work import job

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from lash_drivers._stored.ledger import Ledger, StoreLike, check_id, open_ledger
+from lash_drivers._stored.ids import check_id
+from lash_drivers._stored.ledger import Ledger, StoreLike, open_ledger
 from lash_drivers._stored.session import StoredSession
 from lash_drivers.stores import Store, open_store
 from lash_py import (

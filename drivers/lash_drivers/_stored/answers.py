@@ -5,13 +5,13 @@ Whether it is in time goes by when it was given, and not by when it is taken.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 
 from attrs import evolve
 
 from lash_drivers._schema.problems import Mismatch, listed
 from lash_drivers._schema.validator import Validator
+from lash_drivers._stored.ids import new_nonce
 from lash_py import Approve, Machine, ProtocolError, Question, QuestionKind, Refuse, Rule, events
 
 
@@ -19,7 +19,7 @@ def marked(event: events.Answered, machine: Machine) -> events.Answered:
     """Give an answer a nonce, unless the first release may take it, which would throw it away."""
     if not machine.follows(Rule.QUESTIONS_ARE_DATED):
         return event
-    return evolve(event, nonce=os.urandom(6).hex())
+    return evolve(event, nonce=new_nonce())
 
 
 def check_fits(questions: Iterable[Question], event: events.Answered) -> None:

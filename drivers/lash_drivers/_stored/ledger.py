@@ -4,39 +4,29 @@ The machine handles an event first, and the store is written afterwards. So betw
 machine is ahead of what is durable, and three things keep anybody from acting on that:
 
 - `handle` gives out the effects only once the commit has returned.
-- Meanwhile `shown` is a view from before the event, for readers. They take `lock`, which guards the
-  machine and is never held while the store is waited for.
+- Meanwhile readers get `shown`, a view from before the event: see `guarded.py`.
 - A machine cannot take an event back. If the commit fails, the ledger gives up its lease and is
   stale: the next reading opens the session anew. A commit can fail and be written all the same, so
   it is kept as `unconfirmed`, for the writer to look for with `has_stored`.
 
 Others may write while this ledger has no lease, so `acquire` first catches up with the store.
-
-A session that was opened from a recap may want its earlier records at any point, with `lock` held.
-An event loop takes that lock, so they are never read under it:
-
-- A reading is given up, and is made again once they have been read.
-- An event cannot be, so it is *paused*, and the lock is let go. Threads that want the machine wait
-  for the event to end, and deltas and progress are `postponed` until then. A loop cannot wait, and
-  its jobs read the machine as the event has left it so far. An old key and a rewind from the inbox
-  pause before they have changed anything. A caller here has the records read before its event.
 """
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from attrs import frozen
 
 from lash_drivers._base.log import log
-from lash_drivers._stored.earlier import Opener, instead_of_fetching, open_whole
-from lash_drivers._stored.session import StoredSession, read_letter
-from lash_drivers.stores import Commit, Lease, Letter, MemoryStore, Row, Saved, SessionStatus, Store
+from lash_drivers._stored.earlier import Opener
+from lash_drivers._stored.guarded import GuardedSession
+from lash_drivers._stored.ids import new_nonce
+from lash_drivers._stored.session import read_letter
+from lash_drivers.stores import Commit, Lease, Letter, MemoryStore, Row, SessionStatus, Store
 from lash_py import (
     AgentSpec,
     Attachment,
@@ -60,18 +50,12 @@ from lash_py import (
     jsonio,
 )
 
-T = TypeVar("T")
-
 StoreLike = str | os.PathLike[str] | Store | None
 
 # What a store lists:
 _LISTED = frozenset({effects.UpdateTask, effects.UpdateGoal, effects.Ask, effects.SetAlarm})
 _WORKING = SessionStatus.WORKING
 _SHA256 = re.compile(rb"\b[0-9a-f]{64}\b")
-
-
-def new_nonce() -> str:
-    return os.urandom(6).hex()
 
 
 def status_of(machine: Machine) -> SessionStatus:
@@ -94,37 +78,20 @@ class Unconfirmed:
         return len(self.row.entry) + len(self.row.records)
 
 
-class _Unread(BaseException):
-    """Ends a reading that wants the earlier records. Nothing on its way may take it for a fault."""
-
-
-def _give_up() -> None:
-    raise _Unread
-
-
-class Ledger(StoredSession):
+class Ledger(GuardedSession):
     """A stored session that can be held and written. One thread at a time may write.
 
-    `lock` guards the machine, and is not held while the writer waits for the store. Once the
-    session has been deleted, a new one of the same id is not taken for it.
+    Once the session has been deleted, a new one of the same id is not taken for it.
     """
 
     def __init__(self, store: Store, session_id: str, opener: Opener | None = None) -> None:
-        self.store, self.id = store, session_id
-        self._opener = opener
-        self.lock = threading.RLock()
+        super().__init__(store, session_id, opener)
         self.lease: Lease | None = None
-        self.shown: journal.View | None = None
-        """The session as of its last commit, for as long as the machine is ahead of that."""
         self.unconfirmed: Unconfirmed | None = None
         self.stored_head = 0
         """The last row that this writer knows to be stored."""
         # A commit to memory is instant and cannot fail, so nobody could see the machine ahead.
         self._is_instant = type(store) is MemoryStore
-        self.postponed: list[Callable[[], None]] | None = None
-        """While an event is paused, what is to be called under `lock` once that has ended."""
-        self._pause = threading.RLock()  # held from an event's pause to its end
-        self._has_unread = self._wants_earlier = False
         self._unreleased: Lease | None = None
         self._is_open = False
         self._questions: Sequence[Question] | None = None  # as the store lists them, if known
@@ -133,14 +100,6 @@ class Ledger(StoredSession):
     def open(self) -> Self:
         self._load()
         return self
-
-    def _read(self) -> tuple[Saved, journal.Journal]:
-        if self._opener and not self._wants_earlier:
-            return self._opener.open(self.id)
-        saved, opened = open_whole(self.store, self.id)
-        if self._wants_earlier:
-            opened.read_earlier()
-        return saved, opened
 
     def create(
         self, machine: Machine, metadata: Mapping[str, Any], blobs: Mapping[str, bytes], now: float
@@ -166,17 +125,8 @@ class Ledger(StoredSession):
     def _adopt(self, opened: journal.Journal, metadata: dict[str, Any]) -> None:
         if self._is_open and opened.machine.nonce != self.nonce:
             raise SessionNotFound(f"the session {self.id!r} has been deleted; open the new one")
-        with self.lock:
-            super()._adopt(opened, metadata)
-            self.shown = None
-            self._has_unread = bool(self._opener) and self.store.blocking and opened.is_from_recap
+        super()._adopt(opened, metadata)
         self._is_open = True
-
-    def _replay(self, rows: Sequence[Row]) -> bool:
-        self.shown = self._journal.view()  # it stands until a spoilt machine is replaced
-        if matched := self._pausing(super()._replay, rows):
-            self.shown = None
-        return matched
 
     def _page(self, start: int) -> Sequence[Row]:
         if page := super()._page(start):
@@ -201,79 +151,6 @@ class Ledger(StoredSession):
         info = self.store.info(self.id)
         if info is None or info.nonce != self.nonce:
             raise SessionNotFound(f"the session {self.id!r} has been deleted")
-
-    # Reading the machine
-
-    def look(self, fn: Callable[[Machine], T]) -> T:
-        """Read from `latest`. `fn` may be called twice."""
-        with self.lock:
-            if not (self._has_unread or self._stale or self.postponed is not None):
-                return fn(self._journal.machine)
-        return self._look_with_care(lambda: fn(self.latest), in_a_pause=self._is_on_loop())
-
-    def see(self, fn: Callable[[Machine | journal.View], T]) -> T:
-        """Do as `look`, but at nothing that has not been committed."""
-        return self._look_with_care(lambda: fn(self.shown or self.machine), in_a_pause=True)
-
-    def _look_with_care(self, read: Callable[[], T], *, in_a_pause: bool) -> T:
-        while True:
-            with contextlib.suppress(_Unread):
-                with self.lock:
-                    if in_a_pause or self.postponed is None:
-                        if not self._has_unread:
-                            return read()
-                        with instead_of_fetching(_give_up):
-                            return read()
-                with self._pause:  # if it is paused even so, a signal handler has got in above it
-                    in_a_pause = self.postponed is not None
-                continue
-            self.read_earlier()
-
-    def _is_on_loop(self) -> bool:
-        return self._opener is not None and self._opener.is_on_loop()
-
-    def is_old_key(self, key: str) -> bool:
-        """Say whether a key's result is among earlier records that nothing has read yet."""
-        if not self._has_unread:
-            return False
-        with self.lock, instead_of_fetching(_give_up):
-            try:
-                if self.postponed is None:  # or else they are being read
-                    self._journal.machine.result(key)
-            except _Unread:
-                return True
-        return False
-
-    def read_earlier(self) -> None:
-        """Read what a recap has left out, with no lock, and from now on open the session whole."""
-        (book := self._journal).read_earlier()
-        with self.lock:
-            self._wants_earlier = True
-            self._has_unread &= book is not self._journal
-
-    def _pausing(self, fn: Callable[..., T], *args: Any) -> T:
-        """Change the machine. The caller holds `lock`, which is let go for any earlier records."""
-        if not self._has_unread:
-            return fn(*args)
-        try:
-            with instead_of_fetching(self._read_in_a_pause):
-                return fn(*args)
-        finally:
-            if (postponed := self.postponed) is not None:
-                self.postponed = None
-                self._pause.release()
-                for call in postponed:
-                    call()
-
-    def _read_in_a_pause(self) -> None:
-        if self.postponed is None:
-            self._pause.acquire()
-            self.postponed = []
-        self.lock.release()
-        try:
-            self.read_earlier()
-        finally:
-            self.lock.acquire()
 
     # Holding and writing
 
@@ -311,18 +188,12 @@ class Ledger(StoredSession):
 
     def leave_to_parent(self) -> None:
         """In a child: the lease is the parent's, and a thread of its may have been in mid-event."""
-        is_whole = self.postponed is None and self.lock.acquire(blocking=False)
+        is_whole = self._unlock_in_child()
         if self.lease is not None or not is_whole:
             if is_whole and not (self._stale or self._is_instant):
                 self.shown = self.shown or self._journal.view()
             self._stale = True
-        self.lock, self._pause = threading.RLock(), threading.RLock()
-        self.lease = self._unreleased = self.postponed = None
-
-    @property
-    def latest(self) -> Machine:
-        """The machine, for running work. After a failed commit it is one event ahead."""
-        return self.machine if self.shown is None else self._journal.machine
+        self.lease = self._unreleased = None
 
     def check_attachments(self, content: Content) -> None:
         """Refuse a reference to bytes that are not stored: every later request would fail on it."""
@@ -330,12 +201,12 @@ class Ledger(StoredSession):
             if isinstance(part, Attachment):
                 self.read(part)
 
-    def glance(self, event: events.Event) -> list[effects.Effect]:
+    def handle_unstored(self, event: events.Event) -> list[effects.Effect]:
         """Handle progress or usage, which is not stored. The caller holds `lock`."""
         return self._journal.machine.handle(event, 0.0)
 
     def stream(self, effect_id: int, delta: Delta) -> Step | None:
-        """Do as `glance`, for a delta."""
+        """Do as `handle_unstored`, for a delta."""
         return self._journal.stream(effect_id, delta)
 
     def handle(
@@ -495,13 +366,3 @@ def blobs_named_in(data: Any, read: Callable[[str], bytes | None]) -> dict[str, 
 def check_metadata(metadata: object) -> None:
     if not isinstance(metadata, Mapping | None):
         raise ConfigError(f"metadata must be a JSON object, not {type(metadata).__name__}")
-
-
-def id_or_new(session_id: str | None) -> str:
-    return os.urandom(12).hex() if session_id is None else check_id(session_id)
-
-
-def check_id(session_id: str) -> str:
-    if not isinstance(session_id, str) or not session_id:
-        raise ConfigError(f"a session's id must be text that is not empty, not {session_id!r}")
-    return jsonio.clean_text(session_id)

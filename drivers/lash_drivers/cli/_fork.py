@@ -18,7 +18,7 @@ from lash_drivers._agent.pins import CHOSEN
 from lash_drivers._api.forks import Point, store_fork
 from lash_drivers._base.waiting import drive
 from lash_drivers._schedulers.threads import BlockingIo
-from lash_drivers._stored.ledger import id_or_new
+from lash_drivers._stored.ids import id_or_new
 from lash_drivers.cli import _display, _exits, _options, _stored
 from lash_drivers.cli._agents import load_agent
 from lash_drivers.cli._terminal import say, write_json

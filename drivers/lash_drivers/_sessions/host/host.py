@@ -26,7 +26,8 @@ from lash_drivers._sessions.host.work import Work
 from lash_drivers._sessions.resources import aclose_all
 from lash_drivers._sessions.services import Services
 from lash_drivers._sessions.view import SessionView, Visible
-from lash_drivers._stored.ledger import Ledger, StoreLike, check_metadata, id_or_new, open_ledger
+from lash_drivers._stored.ids import id_or_new
+from lash_drivers._stored.ledger import Ledger, StoreLike, check_metadata, open_ledger
 from lash_drivers._work.failures import describe
 from lash_drivers.stores import MemoryStore, Store, open_store
 from lash_drivers.tools._callables import is_async
