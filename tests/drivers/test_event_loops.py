@@ -13,7 +13,7 @@ from lash_drivers import Agent, AsyncToolContext, Host, Performer, StoredMachine
 from lash_drivers import asyncio as on_asyncio
 from lash_drivers import trio as on_trio
 from lash_drivers._schedulers.running import is_on_a_loop
-from lash_drivers.stores import RecentStore, SqliteStore, Store, TimedStore
+from lash_drivers.stores import Commit, RecentStore, SqliteStore, Store, TimedStore
 from lash_drivers.testing import FunctionModel
 from lash_drivers.web import ChatApp
 from lash_py import (
@@ -226,7 +226,7 @@ def test_the_sync_driver_refreshes_with_the_same_words(store):
         assert store.calls.count("load") == 1
 
 
-def test_a_property_that_reads_on_the_loop_is_right_and_warns_once(on_cold, store, caplog):
+def test_a_property_that_must_wait_for_the_history_is_right_and_warns_once(on_cold, store, caplog):
     async def use(session, _):
         store.before["load"] = away
         with pytest.raises(StoreError):
@@ -235,9 +235,35 @@ def test_a_property_that_reads_on_the_loop_is_right_and_warns_once(on_cold, stor
         return read_all(session)
 
     assert on_cold(use) == (TURNS, "delegate", "hi")
-    assert store.on_loop == ["load", "load"]
+    assert (store.calls.count("load"), store.on_loop) == (2, [])
     (warning,) = [each for each in caplog.records if each.levelno == logging.WARNING]
     assert "await session.refresh(history=True)" in warning.getMessage()
+
+
+def test_once_a_property_has_had_to_wait_sessions_are_fetched_whole_as_they_open(on_cold, store):
+    async def use(session, runtime):
+        read_all(session)
+        other = await runtime.session("other")
+        store.before["load"] = away
+        return read_all(other)
+
+    saved = store.load("s")
+    first = Commit(store.rows("s", 0, 10_000), 0, checkpoint=saved.checkpoint)
+    store.create("other", saved.info.nonce, {}, first)
+    assert on_cold(use) == (TURNS, "delegate", "hi")
+    assert store.on_loop == []
+
+
+def test_a_property_that_is_refused_a_thread_is_still_right(on_cold, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    async def use(session, _):
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse)
+            return read_all(session)
+
+    assert on_cold(use) == (TURNS, "delegate", "hi")
 
 
 def test_a_property_that_reads_holds_up_no_turn(store):
@@ -415,12 +441,13 @@ async def careless(ctx: AsyncToolContext) -> str:
     return ctx.messages()[0].text + ctx.messages(ctx.tasks[0].id)[0].text
 
 
-@pytest.mark.parametrize(("name", "on_loop"), [("oldest", []), ("careless", ["load"])])
-def test_an_async_tool_can_have_the_history_read_off_its_loop(driver, store, caplog, name, on_loop):
+@pytest.mark.parametrize("name", ["oldest", "careless"])
+def test_an_async_tool_has_the_history_read_off_its_loop(driver, store, caplog, name):
     session = driver.session(make_agent(oldest, careless), store=store)
     assert session.run(f"call {name}").text == "delegatehi"
-    assert store.on_loop == ([] if driver.name == "host" else on_loop)
-    assert ("await ctx.load_history()" in caplog.text) == bool(store.on_loop)
+    assert store.on_loop == []
+    has_waited = name == "careless" and driver.name != "host"  # a host opens sessions whole
+    assert ("await ctx.load_history()" in caplog.text) == has_waited
 
 
 def test_the_web_app_neither_reads_nor_glances_on_the_loop(on_cold, store, caplog):

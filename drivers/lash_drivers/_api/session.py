@@ -48,12 +48,13 @@ T = TypeVar("T")
 class AsyncSession(SessionCommands[OutputT]):
     """One conversation, from `Runtime.session`.
 
-    Use it on the event loop on which its runtime was started. Its methods use the store only on
+    Use it on the event loop on which its runtime was started. It uses the store only on
     other threads. Its properties are not awaited, so await `refresh(history=True)` before you read
     them, and none of them touches the store. Without that, they can stop the loop in two ways:
 
     - The first use of what a long session has left in the store, such as `turns`, `tasks` or a
-      message that a summary has replaced, reads it. The runtime logs a warning the first time.
+      message that a summary has replaced, waits while a thread fetches it. The runtime then logs
+      a warning, and fetches the whole of each session that it opens afterwards.
     - With SQLite, each waits for up to 0.1 seconds while a thread looks for other processes'
       commits. With PostgreSQL, it shows those only after a `refresh`.
 

@@ -1,7 +1,7 @@
 """Leaving in the store the records that a session does not need in order to go on.
 
 They are fetched from deep inside whatever first wants them, on its thread. `instead_of_fetching`
-lets a thread that holds a session's lock step out of it first: see `ledger.py`.
+lets a thread that holds a session's lock step out of it first: see `guarded.py`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import TypeGuard
 from weakref import WeakSet
 
 from lash_drivers._base.log import log
+from lash_drivers._base.waiting import Signal
 from lash_drivers.stores import MemoryStore, RecentStore, Saved, Store
 from lash_py import SessionNotFound, StoreError, journal
 
@@ -70,12 +71,14 @@ class Opener:
     """Opens sessions with only their recent records, where the store can give just those.
 
     `is_on_loop` says whether the caller is on an event loop that runs the runtime's async code.
+    Code there that asks for the rest without awaiting it stops the loop. It would do so on every
+    request, so from then on the rest is fetched as each session is opened, and left undecoded.
     """
 
     def __init__(self, store: Store, is_on_loop: Callable[[], bool]) -> None:
         self._store = store
         self.is_on_loop = is_on_loop
-        self._has_warned = False
+        self._has_stopped_loop = False
         self._recent = store if _can_skip(store) else None
         self._lock = threading.RLock()
         self._unread: WeakSet[_Earlier] = WeakSet()
@@ -84,7 +87,7 @@ class Opener:
         self._lock = threading.RLock()
 
     def open(self, session_id: str) -> tuple[Saved, journal.Journal]:
-        if self._recent is None:
+        if self._recent is None or self._has_stopped_loop:
             return open_whole(self._store, session_id)
         saved = self._recent.load_recent(session_id, journal.first_needed)
         earlier = _Earlier(self._load, session_id, saved.info.nonce)
@@ -94,15 +97,27 @@ class Opener:
         return saved, opened
 
     def _load(self, session_id: str) -> Saved:
-        if self._store.blocking and not self._has_warned and self.is_on_loop():
-            self._has_warned = True
+        if not (self._store.blocking and self.is_on_loop()):
+            return self._store.load(session_id)
+        if not self._has_stopped_loop:
+            self._has_stopped_loop = True
             log.warning(
-                "the event loop waits while the earlier history of session %r is read: first "
-                "`await session.refresh(history=True)`, or in a tool or a hook "
-                "`await ctx.load_history()`",
+                "the event loop waits for the earlier history of session %r, so this runtime will "
+                "fetch all of each session that it opens. To avoid both, first `await "
+                "session.refresh(history=True)`, or in a tool or a hook `await ctx.load_history()`",
                 session_id,
             )
-        return self._store.load(session_id)
+        # A store that blocks is promised a thread with no loop. Django's ORM refuses any other.
+        loaded: Signal[Saved] = Signal()
+        reader = threading.Thread(
+            target=loaded.capture, args=(self._store.load, session_id), daemon=True
+        )
+        try:
+            reader.start()
+        except RuntimeError:  # it was refused, and those that might come free may need this loop
+            return self._store.load(session_id)
+        reader.join()
+        return loaded.result()
 
     def close(self) -> None:
         if isinstance(self._store, MemoryStore):  # it can be read once it is closed
