@@ -742,8 +742,6 @@ class Runtime(Generic[OutputT]):
         A signal handler may call it. If that has interrupted a commit, the call returns within a
         second, and the closing finishes once the handler has.
         """
-        if isinstance(self._scheduler, InlineScheduler):
-            self._scheduler.is_closing = True
         even_in_a_handler(self._closing.run)
 
     def _close(self) -> None:

@@ -4,16 +4,28 @@ import asyncio
 import contextlib
 import gc
 import logging
+import socket
 import sys
+import time
 
 import anyio
 import pytest
 import trio
 
-from lash_drivers import Agent, AsyncToolContext, Hooks, Host, ToolContext, ToolError, Work, tool
+from lash_drivers import (
+    Agent,
+    AsyncToolContext,
+    Hooks,
+    Host,
+    Performer,
+    ToolContext,
+    ToolError,
+    Work,
+    tool,
+)
 from lash_drivers import asyncio as on_asyncio
 from lash_drivers.testing import FunctionModel, ScriptedTurn
-from lash_py import Policy, TurnFailed, events
+from lash_py import Policy, ToolCall, TurnFailed, effects, events
 from lash_py.machine import machine
 from tests.support.behaviour import outcomes, scripted
 from tests.support.drivers import PATIENCE, Driver, start
@@ -195,9 +207,60 @@ async def in_an_anyio_group(throw):
         group.start_soon(asyncio.to_thread, throw)
 
 
-@pytest.mark.parametrize("where", [in_a_task, in_a_group, in_a_gather, in_an_anyio_group])
-def test_an_exit_in_a_tool_s_child_task_is_its_result_on_the_user_s_loop(where):
-    assert asyncio.run(Neighbours(where, SystemExit, None).main()) == [["ok"], ["failed"]]
+async def in_a_task_made_by_hand(throw):
+    await asyncio.Task(asyncio.to_thread(throw))
+
+
+@pytest.fixture(params=["asyncio", "uvloop", "own factory"])
+def runner(request):
+    module = pytest.importorskip("uvloop") if request.param == "uvloop" else asyncio
+    with asyncio.Runner(loop_factory=module.new_event_loop) as runner:
+        if request.param == "own factory":
+            runner.get_loop().set_task_factory(
+                lambda loop, coro, **options: asyncio.Task(coro, loop=loop, **options)
+            )
+        yield runner
+
+
+@pytest.mark.parametrize(
+    "where", [in_a_task, in_a_group, in_a_gather, in_an_anyio_group, in_a_task_made_by_hand]
+)
+def test_an_exit_in_a_tool_s_child_task_is_its_result_on_the_user_s_loop(runner, where):
+    assert runner.run(Neighbours(where, SystemExit, None).main()) == [["ok"], ["failed"]]
+
+
+CALLBACKS = {
+    "soon": lambda loop, fn, _: loop.call_soon(fn),
+    "later": lambda loop, fn, _: loop.call_later(0.001, fn),
+    "by keyword": lambda loop, fn, _: loop.call_later(delay=0.001, callback=fn),
+    "at": lambda loop, fn, _: loop.call_at(loop.time(), fn),
+    "from a thread": lambda loop, fn, _: loop.create_task(
+        asyncio.to_thread(loop.call_soon_threadsafe, fn)
+    ),
+    "when done": lambda loop, fn, _: loop.create_task(asyncio.sleep(0)).add_done_callback(fn),
+    "reader": lambda loop, fn, ready: loop.add_reader(ready, fn),
+    "writer": lambda loop, fn, ready: loop.add_writer(ready, fn),
+}
+
+
+@pytest.mark.parametrize("how", CALLBACKS)
+def test_an_exit_in_a_tool_s_callback_is_only_logged_on_the_user_s_loop(runner, caplog, how):
+    async def where(throw):
+        def callback(*_):
+            called.set()
+            throw()
+
+        loop, called = asyncio.get_running_loop(), asyncio.Event()
+        ready, other = socket.socketpair()
+        with ready, other:
+            other.send(b"x")
+            CALLBACKS[how](loop, callback, ready)
+            await called.wait()
+            loop.remove_reader(ready)
+            loop.remove_writer(ready)
+
+    assert runner.run(Neighbours(where, SystemExit, None).main()) == [["ok"], ["ok"]]
+    assert "a task or a callback of an async tool raised" in caplog.text
 
 
 def test_an_exit_in_a_child_task_of_a_host_s_work_is_its_result():
@@ -206,9 +269,9 @@ def test_an_exit_in_a_child_task_of_a_host_s_work_is_its_result():
             host.send(events.Prompted("Go."), 0)
             while polled := host.poll(0):
                 await asyncio.gather(*(each.run_async() for each in polled if type(each) is Work))
-            return outcomes(host), asyncio.get_running_loop().get_task_factory()
+            return outcomes(host)
 
-    assert asyncio.run(main()) == (["failed"], None)
+    assert asyncio.run(main()) == ["failed"]
 
 
 def test_the_user_s_own_task_still_exits():
@@ -221,56 +284,74 @@ def test_the_user_s_own_task_still_exits():
     gc.collect()  # asyncio logs a task that raised as it is collected, which no other test expects
 
 
-def test_a_loop_is_left_with_the_task_factory_that_it_had():
-    def own(loop, coro, **options):
-        return asyncio.Task(coro, loop=loop, **options)
+def test_the_user_s_own_callback_still_exits():
+    async def main():
+        async with on_asyncio.Runtime(scripted(CALL)):
+            await exit_in_a_callback()
+
+    with pytest.raises(SystemExit):
+        asyncio.run(main())
+
+
+def test_a_task_that_has_awaited_a_performer_still_exits():
+    async def work() -> None:
+        await asyncio.sleep(0)
 
     async def main():
-        loop, agent = asyncio.get_running_loop(), scripted(CALL)
-        first, second = [await on_asyncio.Runtime(agent).__aenter__() for _ in range(2)]
-        await first.__aexit__(None, None, None)
-        assert loop.get_task_factory() is not None
-        await second.__aexit__(None, None, None)
-        assert loop.get_task_factory() is None
+        with Performer(scripted(CALL, tools=[work])) as does:
+            await does.perform_async(effects.CallTool(1, ToolCall("work")))
+        sys.exit(3)
 
-        async with on_asyncio.Runtime(agent):
-            loop.set_task_factory(own)
-        async with on_asyncio.Runtime(agent):
-            assert loop.get_task_factory() is own
-        assert loop.get_task_factory() is own
-
-    asyncio.run(main())
+    with pytest.raises(SystemExit, match="3"):
+        asyncio.run(main())
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_tool_s_child_can_be_cancelled_before_it_begins(lash_asyncio_runtime):
+def test_a_plain_tool_can_exit_from_a_loop_and_a_runtime_of_its_own(lash_sync_runtime):
+    async def main():
+        async with on_asyncio.Runtime(scripted(CALL)):
+            await asyncio.sleep(0)
+        sys.exit(3)
+
+    work = tool(lambda: asyncio.run(main()), name="work")
+    session = lash_sync_runtime(scripted(CALL, tools=[work])).session()
+    assert start(session.run, "Go.").result(PATIENCE).text == "Done."
+    assert outcomes(session) == ["failed"]
+
+
+def test_a_tool_s_task_that_outlives_its_runtime_stops_no_loop():
+    async def work() -> None:
+        left.append(asyncio.create_task(exit_when(closed)))
+
+    async def exit_when(event):
+        await event.wait()
+        sys.exit(2)
+
+    async def main():
+        async with on_asyncio.Runtime(scripted(CALL, tools=[work])) as runtime:
+            await (await runtime.session()).run("Go.")
+        closed.set()
+        await asyncio.wait(left)
+        return left[0].exception().code
+
+    left, closed = [], asyncio.Event()
+    assert asyncio.run(main()) == 2
+
+
+def test_asyncio_s_reports_name_a_tool_s_callback_and_not_its_guard(lash_asyncio_runtime):
     async def work() -> str:
-        child = asyncio.create_task(asyncio.sleep(9), name="nap")
-        described = repr(child)
-        child.cancel()
-        await asyncio.wait([child])
-        del child
-        gc.collect()
-        return described
+        return repr(asyncio.get_running_loop().call_soon(time.monotonic))
 
     session = lash_asyncio_runtime(scripted(CALL, tools=[work])).session()
     session.run("Go.")
-    assert "name='nap' coro=<sleep()" in session.messages[2].text
+    assert "monotonic()" in session.messages[2].text
 
 
-@pytest.mark.parametrize(
-    ("where", "fault"),
-    [
-        (in_a_callback, SystemExit),
-        (in_a_callback, KeyboardInterrupt),
-        (in_a_task, KeyboardInterrupt),
-    ],
-)
-def test_an_exit_that_ends_the_user_s_loop_leaves_each_turn_resumable(
-    lash_sync_runtime, tmp_path, where, fault
+@pytest.mark.parametrize("where", [in_a_callback, in_a_task])
+def test_a_ctrl_c_that_ends_the_user_s_loop_leaves_each_turn_resumable(
+    lash_sync_runtime, tmp_path, where
 ):
-    both = Neighbours(where, fault, tmp_path / "s.db")
-    with pytest.raises(fault):
+    both = Neighbours(where, KeyboardInterrupt, tmp_path / "s.db")
+    with pytest.raises(KeyboardInterrupt):
         asyncio.run(both.main())
     runtime = lash_sync_runtime(both.agent, store=both.store)
     for session in map(runtime.session, ["innocent", "guilty"]):
@@ -278,14 +359,13 @@ def test_an_exit_that_ends_the_user_s_loop_leaves_each_turn_resumable(
     assert both.calls == ["innocent", "guilty"]
 
 
-@pytest.mark.parametrize("fault", [SystemExit, KeyboardInterrupt])
 @pytest.mark.parametrize("where", [in_a_task, in_a_group, in_a_callback])
-def test_on_a_loop_that_is_run_again_each_call_gets_its_answer(where, fault):
-    both = Neighbours(where, fault, None)
+def test_on_a_loop_that_is_run_again_after_ctrl_c_each_call_gets_its_answer(where):
+    both = Neighbours(where, KeyboardInterrupt, None)
     with asyncio.Runner() as runner:
         main = runner.get_loop().create_task(both.main())
         while not main.done():
-            with contextlib.suppress(fault):
+            with contextlib.suppress(KeyboardInterrupt):
                 runner.get_loop().run_until_complete(main)
     gc.collect()  # asyncio logs a task that raised as it is collected, which no other test expects
     innocent, guilty = main.result()

@@ -1,15 +1,29 @@
 """A signal handler can close or cancel wherever it lands, and time-outs ignore the wall clock."""
 
+import asyncio
 import contextlib
+import gc
 import importlib
 import os
 import signal
+import sys
 import time
+from functools import partial
 
 import anyio
 import pytest
+import trio
 
-from lash_drivers import Agent, Host, RuntimeClosed, SqliteStore, StoredSession, ToolContext, tool
+from lash_drivers import (
+    Agent,
+    Host,
+    RuntimeClosed,
+    SqliteStore,
+    StoredSession,
+    ToolContext,
+    Work,
+    tool,
+)
 from lash_drivers._schedulers import handlers
 from lash_drivers.sync import Runtime
 from lash_drivers.testing import FunctionModel, ScriptedTurn
@@ -101,6 +115,81 @@ def test_a_handler_can_cancel_in_the_middle_of_a_commit(signalling, gate):
     ) as runtime:
         session = runtime.session()
         assert session.run("Go.").status == "cancelled"
+
+
+def stop(number, frame):
+    sys.exit(7)
+
+
+def stop_once(*_):
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise SystemExit(7)
+
+
+def with_no_workers(agent, store):
+    with Runtime(agent, store=store, workers=0) as runtime:
+        (session := runtime.session("s")).send("Go.")
+        session.wait_idle()
+
+
+def on_a_host(agent, store):
+    with Host(agent, store=store, session_id="s") as host:
+        host.send(events.Prompted("Go."), now=0)
+        while polled := host.poll(now=0):
+            for work in (each for each in polled if type(each) is Work):
+                work.run()
+
+
+def on_a_loop(backend, agent, store):
+    async def main():
+        module = importlib.import_module(f"lash_drivers.{backend}")
+        async with module.Runtime(agent, store=store) as runtime:
+            await (session := await runtime.session("s")).send("Go.")
+            await session.wait_idle()
+
+    asyncio.run(main()) if backend == "asyncio" else trio.run(main)
+
+
+def pay() -> None:
+    signal.raise_signal(signal.SIGTERM)
+
+
+async def pay_async() -> None:
+    pay()
+
+
+async def pay_in_a_child() -> None:
+    async with anyio.create_task_group() as group:
+        group.start_soon(pay_async)
+
+
+@pytest.mark.parametrize("handler", [stop, stop_once, partial(lambda code, *_: sys.exit(code), 7)])
+@pytest.mark.parametrize(
+    ("serve", "fn"),
+    [
+        (with_no_workers, pay),
+        (on_a_host, pay),
+        *(
+            (partial(on_a_loop, backend), fn)
+            for backend in ("asyncio", "trio")
+            for fn in (pay_async, pay_in_a_child)
+        ),
+    ],
+)
+def test_a_handler_s_exit_that_lands_in_a_tool_ends_the_process_and_not_just_the_call(
+    lash_sync_runtime, tmp_path, handler, serve, fn
+):
+    agent = scripted(ScriptedTurn().tool_call("pay").text("Done."), tools=[tool(fn, name="pay")])
+    before = signal.signal(signal.SIGTERM, handler)
+    try:
+        with pytest.raises(SystemExit, match="7"):
+            serve(agent, tmp_path / "s.db")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    gc.collect()  # asyncio logs a task that raised as it is collected, which no other test expects
+    session = lash_sync_runtime(agent, store=tmp_path / "s.db").session("s")
+    assert session.wait_idle(timeout=PATIENCE)
+    assert (texts(session.messages)[-1], outcomes(session)) == ("Done.", ["interrupted"])
 
 
 @pytest.mark.not_on_host("its clock is its loop's")

@@ -17,7 +17,7 @@ class WouldDeadlock(LashError, RuntimeError):
 
 
 class Escaped(Exception):
-    """Carries what a thread or a task raised, and an event loop would take for a cancel or exit."""
+    """Carries what a thread raised, and an event loop would take for a cancel or exit."""
 
 
 class Unanswered(Exception):

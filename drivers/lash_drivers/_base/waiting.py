@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from lash_drivers._base.log import log
+from lash_drivers._base.shutdown import is_shutdown
 
 T = TypeVar("T")
 
@@ -54,10 +55,10 @@ class Signal(Generic[T]):
                 return
             try:
                 callback()
-            except KeyboardInterrupt:
-                self._fire()  # the others are owed their call
-                raise
-            except BaseException:
+            except BaseException as error:
+                if is_shutdown(error):
+                    self._fire()  # the others are owed their call
+                    raise
                 log.exception("a callback failed")
 
     def result(self) -> T:

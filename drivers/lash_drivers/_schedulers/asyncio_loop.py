@@ -11,6 +11,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any
 
+from lash_drivers._base.shutdown import is_shutdown
 from lash_drivers._base.waiting import Nap, Signal
 from lash_drivers._schedulers import exits
 from lash_drivers._schedulers.loops import Loop, is_being_collected
@@ -21,8 +22,6 @@ GRACE_SECONDS = 2.0
 
 
 class AsyncioLoop(Loop):
-    _factory: exits.TaskFactory | None = None
-
     def _bind(self) -> Callable[[], float]:
         try:
             self._loop = asyncio.get_running_loop()
@@ -31,8 +30,7 @@ class AsyncioLoop(Loop):
                 "this runtime needs asyncio; under trio, use lash_drivers.trio"
             ) from None
         self._tasks: set[asyncio.Task[None]] = set()
-        if self._factory is not None:  # this is a forked child, which has a loop of its own
-            self._factory = exits.lend_factory(self._loop)
+        exits.contain(self._loop)
         return self._loop.time
 
     def is_current(self) -> bool:
@@ -44,11 +42,11 @@ class AsyncioLoop(Loop):
 
     def spawn(self, work: Callable[[Callable[[], object]], Awaitable[None]]) -> None:
         async def run() -> None:
-            if is_foreign:  # an eager task would run inside a commit
+            if has_factory:  # an eager task would run inside a commit
                 await asyncio.sleep(0)
             await work(task.cancel)
 
-        is_foreign = self._loop.get_task_factory() not in (None, self._factory)
+        has_factory = self._loop.get_task_factory() is not None
         task = self._loop.create_task(run())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -106,26 +104,23 @@ class AsyncioLoop(Loop):
         if isinstance(error, asyncio.CancelledError):  # a tool may raise one of its own
             task = asyncio.current_task()
             return task is None or task.cancelling() > 0
-        return isinstance(error, KeyboardInterrupt) or is_being_collected(error)
+        if isinstance(error, BaseExceptionGroup):
+            return error.subgroup(is_shutdown) is not None
+        return is_shutdown(error) or is_being_collected(error)
 
     def _is_stray(self, error: BaseException) -> bool:
         # Any code can cancel any task, and a loop that Ctrl-C has stopped may be run again.
-        return isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+        return isinstance(error, asyncio.CancelledError) or is_shutdown(error)
 
     async def open(self) -> None:
-        self._factory = exits.lend_factory(self._loop)
+        pass
 
     async def join(self) -> None:
         for task in self._tasks:
             if not task.cancelling():
                 task.cancel()
-        try:
-            if self._tasks:
-                await asyncio.wait(self._tasks, timeout=GRACE_SECONDS)
-        finally:
-            if (factory := self._factory) is not None:
-                self._factory = None
-                exits.take_back(self._loop, factory)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=GRACE_SECONDS)
 
 
 def _resolve(future: asyncio.Future[None]) -> None:

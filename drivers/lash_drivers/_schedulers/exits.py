@@ -1,55 +1,77 @@
-"""Keeping a `sys.exit()` in a tool's child task from stopping the user's asyncio loop.
+"""Keeping a `sys.exit()` in a tool's child task or callback from stopping the user's asyncio loop.
 
-asyncio raises a task's `SystemExit` out of the loop itself, which ends every session on it. The one
-place from which to see a task begin is the loop's task factory, so one is lent to a loop that has
-none, for as long as any job may run there. Tasks that no job began are made as asyncio makes them.
+asyncio raises `SystemExit` out of the loop itself, which ends every session on it, and has no hook
+for that. But each callback, and each step of a task however it was made, is handed to the loop
+through one of a few methods, with the context variables that say whether a job began it. So those
+methods are wrapped, on this one loop. They stay so, since a tool's task can outlive its runtime.
 """
 
 from __future__ import annotations
 
 import asyncio
-import inspect
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any, TypeAlias
 
-from lash_drivers._base.errors import Escaped
-from lash_drivers._work import job as jobs
+from lash_drivers._base.log import log
+from lash_drivers._base.shutdown import is_shutdown
+from lash_drivers._work.job import Job, current
 
-
-class TaskFactory:
-    """It counts its `users`, since several runtimes may share a loop and close in any order."""
-
-    def __init__(self) -> None:
-        self.users = 0
-
-    def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
-        if jobs.current.get() is None or not inspect.iscoroutine(coro):
-            return asyncio.Task(coro, loop=loop, **options)
-        guarded: Any = _without_exit(coro)
-        guarded.__qualname__ = coro.__qualname__  # for the task's repr
-        task = asyncio.Task(guarded, loop=loop, **options)
-        task.add_done_callback(lambda _: coro.close())  # it may be cancelled before it begins
-        return task
+Schedule: TypeAlias = Callable[..., Any]
+Owners: TypeAlias = tuple[None, Job | None]
+"""Those who may stop a loop: code outside any job, and the plain tool, if any, that runs it."""
 
 
-async def _without_exit(coro: Coroutine[Any, Any, Any]) -> Any:
-    try:
-        return await coro
-    except SystemExit as error:
-        raise Escaped(error) from error
+def contain(loop: asyncio.AbstractEventLoop) -> None:
+    own = vars(loop)
+    if "_lash_contains_exits" not in own:
+        own["_lash_contains_exits"] = True
+        owners = (None, current.get())
+        for name in "call_soon", "call_soon_threadsafe":
+            own[name] = _guard_first(getattr(loop, name), owners)
+        for name in "call_later", "call_at", "add_reader", "add_writer":
+            own[name] = _guard_second(getattr(loop, name), owners)
 
 
-def lend_factory(loop: asyncio.AbstractEventLoop) -> TaskFactory | None:
-    """Give the factory to take back later, or None if the loop has one of the user's own."""
-    if (factory := loop.get_task_factory()) is None:
-        loop.set_task_factory(factory := TaskFactory())
-    if not isinstance(factory, TaskFactory):
-        return None
-    factory.users += 1
-    return factory
+def _guard_first(schedule: Schedule, owners: Owners) -> Schedule:
+    def guarded(callback: Any, *args: object, context: Context | None = None) -> Any:
+        if (current.get() if context is None else context.get(current)) not in owners:
+            callback = _Contained(callback, owners)
+        return schedule(callback, *args, context=context)
+
+    return guarded
 
 
-def take_back(loop: asyncio.AbstractEventLoop, factory: TaskFactory) -> None:
-    factory.users -= 1
-    if not factory.users and loop.get_task_factory() is factory:
-        loop.set_task_factory(None)
+def _guard_second(schedule: Schedule, owners: Owners) -> Schedule:
+    def guarded(*args: Any, **options: Any) -> Any:
+        context = options.get("context")
+        if (current.get() if context is None else context.get(current)) not in owners:
+            if len(args) > 1:
+                args = (args[0], _Contained(args[1], owners), *args[2:])
+            elif "callback" in options:
+                options["callback"] = _Contained(options["callback"], owners)
+        return schedule(*args, **options)
+
+    return guarded
+
+
+class _Contained:
+    """A job's callback. A task that exits has the exception by now, for whoever awaits it."""
+
+    __slots__ = ("_callback", "_owners")
+
+    def __init__(self, callback: Callable[..., object], owners: Owners) -> None:
+        self._callback = callback
+        self._owners = owners
+
+    def __call__(self, *args: object) -> None:
+        try:
+            self._callback(*args)
+        except SystemExit as error:
+            # A task that awaits a `Performer` is its caller's again once the job is over.
+            if current.get() in self._owners or is_shutdown(error):
+                raise
+            log.exception("a task or a callback of an async tool raised")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._callback, name)  # asyncio's reports name the callback, or its task

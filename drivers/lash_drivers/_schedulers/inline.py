@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from lash_drivers._base.shutdown import is_shutdown
 from lash_drivers._base.waiting import Signal, drive
 from lash_drivers._schedulers import ctrl_c
 from lash_drivers._schedulers.clock import SteadyClock
@@ -26,7 +27,6 @@ class InlineScheduler(BlockingIo):
     def __init__(self) -> None:
         super().__init__()
         self.io = self
-        self.is_closing = False
         self._steady = SteadyClock(time.monotonic)
         self.now = self._steady.now
         self._reset()
@@ -128,7 +128,4 @@ class InlineScheduler(BlockingIo):
             raise
 
     def is_interrupt(self, error: BaseException) -> bool:
-        # A signal handler that closes the runtime and exits does so from inside a job.
-        return isinstance(error, KeyboardInterrupt) or (
-            self.is_closing and isinstance(error, SystemExit)
-        )
+        return is_shutdown(error)

@@ -13,12 +13,15 @@ from typing import Any
 import trio
 
 from lash_drivers._base.log import log
+from lash_drivers._base.shutdown import is_shutdown
 from lash_drivers._base.waiting import Nap, Signal
 from lash_drivers._schedulers.loops import Loop, is_being_collected
 from lash_drivers._schedulers.pool import threads
 from lash_py import ConfigError
 
-_PASSING = trio.Cancelled, KeyboardInterrupt
+
+def _passes(error: BaseException) -> bool:
+    return isinstance(error, trio.Cancelled) or is_shutdown(error)
 
 
 class TrioLoop(Loop):
@@ -47,7 +50,7 @@ class TrioLoop(Loop):
                 with trio.CancelScope() as scope:
                     await work(scope.cancel)
             except BaseExceptionGroup as group:  # what a tool raised while it was being cancelled
-                passing, others = group.split(_PASSING)
+                passing, others = group.split(_passes)
                 if others:
                     log.error("an aborted job raised", exc_info=others)
                 if passing:
@@ -111,8 +114,8 @@ class TrioLoop(Loop):
 
     def is_interrupt(self, error: BaseException) -> bool:
         if isinstance(error, BaseExceptionGroup):
-            return error.subgroup(_PASSING) is not None
-        return isinstance(error, _PASSING) or is_being_collected(error)
+            return error.subgroup(_passes) is not None
+        return _passes(error) or is_being_collected(error)
 
     async def open(self) -> None:
         nursery = self._nursery = await self._stack.enter_async_context(trio.open_nursery())
@@ -123,6 +126,9 @@ class TrioLoop(Loop):
         try:
             await self._stack.aclose()
         except BaseExceptionGroup as group:
-            if group.subgroup(KeyboardInterrupt):
-                raise KeyboardInterrupt from None
+            error: BaseException | None = group.subgroup(is_shutdown)
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            if error is not None:
+                raise error from None
             raise
