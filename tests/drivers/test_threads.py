@@ -80,7 +80,7 @@ def tools(paid):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "waiting", "awaiting", "delegating"])
-@pytest.mark.parametrize(("threads", "workers"), [(2, None), (4, None), (6, None)])
+@pytest.mark.parametrize(("threads", "workers"), [(2, None), (4, None), (6, None), (1, 0)])
 def test_with_threads_refused_each_sync_call_runs_once(allow, tmp_path, kind, threads, workers):
     allow(threads)
     agent = shop(tools(paid := Counter())[kind])
@@ -190,6 +190,18 @@ def test_workers_bounds_the_threads_at_work(driver):
 def test_one_worker_that_waits_for_other_work_does_not_keep_it_out(driver):
     session = driver.session(shop(tools(Counter())["waiting"]), workers=1)
     assert (session.run("Pay.").text, outcomes(session)) == ("Done.", ["paid"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["waiting", "awaiting", "delegating"])
+def test_with_no_workers_the_waits_of_many_sessions_do_not_overflow_the_stack(kind):
+    with sync.Runtime(shop(tools(paid := Counter())[kind]), workers=0) as runtime:
+        sessions = [runtime.session() for _ in range(200)]
+        for session in sessions:
+            session.send("Pay.")
+        assert all(session.wait_idle(timeout=PATIENCE) for session in sessions)
+        assert [outcomes(session) for session in sessions] == [["paid"]] * 200
+    assert set(paid.values()) == {1}
 
 
 @pytest.mark.parametrize("backend", RUNTIMES)

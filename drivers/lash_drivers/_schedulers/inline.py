@@ -2,6 +2,8 @@
 
 `_changed` guards the two lists, since other threads may bring jobs, and a job runs outside it. A
 job that waits runs the others inside its wait, so it goes on only when the one above it has ended.
+Were the oldest job always next, every session's waits would pile up until the stack overflowed. So
+from a certain depth the newest is next, which is likely what the wait on top needs.
 """
 
 from __future__ import annotations
@@ -16,9 +18,12 @@ from lash_drivers._base.shutdown import is_shutdown
 from lash_drivers._base.waiting import Signal, drive
 from lash_drivers._schedulers import ctrl_c
 from lash_drivers._schedulers.clock import SteadyClock
+from lash_drivers._schedulers.pool import threads
 from lash_drivers._schedulers.threads import BlockingIo
 from lash_drivers._work import job as jobs
 from lash_drivers._work.job import Job
+
+_MOST_IN_ORDER = 8  # jobs under way, one inside another's wait
 
 
 class InlineScheduler(BlockingIo):
@@ -39,6 +44,7 @@ class InlineScheduler(BlockingIo):
     def _reset(self) -> None:
         self.ready: deque[Job] = deque()
         self.timers: list[Job] = []
+        self._under_way: set[Job] = set()
         self._changed = threading.Condition()
         self._poll: Callable[[], None] | None = None
         self._interval = self._next_poll = float("inf")
@@ -85,6 +91,8 @@ class InlineScheduler(BlockingIo):
                 if self._poll is not None and self.now() >= self._next_poll:
                     self._next_poll = self.now() + self._interval
                     self._poll()
+                if threads.starved:  # async code needs a thread for the store, and this one is free
+                    threads.help_out()
                 with self._changed:
                     if signal.done:
                         break
@@ -112,7 +120,9 @@ class InlineScheduler(BlockingIo):
         return None
 
     def pick(self) -> Job | None:
-        return self.ready.popleft() if self.ready else None
+        if not self.ready:
+            return None
+        return self.ready.pop() if len(self._under_way) > _MOST_IN_ORDER else self.ready.popleft()
 
     def sleep_until(self, moment: float) -> None:
         """Wait until `moment`, or until another thread brings a job or sets the signal."""
@@ -121,11 +131,14 @@ class InlineScheduler(BlockingIo):
     def run(self, job: Job) -> None:
         """Run a job. If Ctrl-C cuts it short, it is put back, in case no cancel takes it."""
         try:
+            self._under_way.add(job)
             job.new_context().run(drive, job.run(self, chain=False))
         except BaseException:
             job.settle_for_less()
             self.start(job)
             raise
+        finally:
+            self._under_way.discard(job)
 
     def is_interrupt(self, error: BaseException) -> bool:
         return is_shutdown(error)
