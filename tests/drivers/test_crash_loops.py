@@ -2,9 +2,7 @@
 
 import threading
 
-import pytest
-
-from lash_drivers import Agent, MemoryStore, StoredSession, ToolContext, tool
+from lash_drivers import Agent, Host, MemoryStore, StoredSession, ToolContext, Work, tool
 from lash_drivers._sessions import probation
 from lash_drivers.testing import FunctionModel
 from lash_py import AssistantMessage, StoreError, ToolCall, ToolResult
@@ -28,7 +26,7 @@ class World:
 
     def __init__(self, driver):
         self.driver, self.store, self.ends, self.started = driver, Mortal(), set(), []
-        self._starts = threading.Semaphore(0)
+        self.starts = threading.Semaphore(0)
 
         def reply(request):
             is_result = isinstance(request.messages[-1], ToolResult)
@@ -38,7 +36,7 @@ class World:
 
     def work(self, ctx: ToolContext) -> str:
         self.started.append(ctx.session_id)
-        self._starts.release()
+        self.starts.release()
         if ctx.session_id not in self.ends:
             ctx.wait_cancelled()
         return "ok"
@@ -53,7 +51,7 @@ class World:
         if self.driver.is_inline:  # nothing runs unless somebody waits
             start(lambda: [runtime.session(each).wait_idle() for each in [*prompts, *resumed]])
         for _ in range(starts):
-            assert self._starts.acquire(timeout=PATIENCE)
+            assert self.starts.acquire(timeout=PATIENCE)
         self.store.dead = crash
         runtime.close()
         return sorted(self.started)
@@ -81,7 +79,6 @@ def test_a_clean_close_is_no_crash(anywhere):
     assert world.finish("a") == ["ok"]
 
 
-@pytest.mark.not_on_host("a host has one session")
 def test_sessions_that_died_beside_it_are_not_given_up(anywhere):
     world = World(anywhere)
     assert world.live(3, prompts="abc") == world.live(3) == list("abc")
@@ -91,10 +88,39 @@ def test_sessions_that_died_beside_it_are_not_given_up(anywhere):
     assert [world.finish(each) for each in "abc"] == [["ok"], ["interrupted"], ["ok"]]
 
 
-@pytest.mark.not_on_host("a host has one session")
 def test_a_suspect_that_runs_for_long_is_acquitted_and_holds_up_no_other(anywhere, monkeypatch):
     monkeypatch.setattr(probation, "PROBATION_SECONDS", 0)
     world = World(anywhere)
     assert world.live(2, prompts="ab") == world.live(2) == world.live(2) == ["a", "b"]
     world.ends.add("a")
     assert [world.finish(each) for each in "ab"] == [["ok"], ["interrupted"]]
+
+
+def test_the_runtimes_of_one_process_take_turns_too(concurrent):
+    first, second = World(concurrent), World(concurrent)
+    for world in first, second:
+        assert world.live(1, prompts="a") == world.live(1) == ["a"]
+    first.store.dead = second.store.dead = False
+    first.started, second.started = [], []
+    (one := concurrent.runtime(first.agent, store=first.store)).resume_abandoned()
+    assert first.starts.acquire(timeout=PATIENCE)
+    second.ends.add("a")
+    (other := concurrent.runtime(second.agent, store=second.store)).resume_abandoned()
+    assert not other.session("a").wait_idle(timeout=0.01)
+    assert second.started == []
+    one.session("a").cancel()
+    assert other.session("a").wait_idle(timeout=PATIENCE)
+    assert outcomes(other.session("a")) == ["ok"]
+
+
+def test_a_suspect_whose_host_is_not_polled_holds_up_the_others_only_for_a_time(concurrent):
+    def names(host, now):
+        return [each.name for each in host.poll(now) if type(each) is Work]
+
+    world = World(concurrent)
+    assert world.live(2, prompts="ab") == world.live(2) == ["a", "b"]
+    world.store.dead = False
+    first, second = (Host(world.agent, store=world.store, session_id=each) for each in "ab")
+    with first, second:
+        assert names(first, 0) == ["work"]
+        assert [names(second, now) for now in (0, 1, 59, 62)] == [[], [], [], ["work"]]

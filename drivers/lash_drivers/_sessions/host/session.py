@@ -32,6 +32,7 @@ from lash_drivers._sessions.host.saved import SavedHost, Unobserved, lasting, lo
 from lash_drivers._sessions.host.wake import WakeFunction
 from lash_drivers._sessions.live import LiveSession
 from lash_drivers._sessions.poller import POLL_SECONDS
+from lash_drivers._sessions.probation import Probation
 from lash_drivers._sessions.services import Services
 from lash_drivers._stored.ledger import Ledger, blobs_named_in
 from lash_drivers._stored.session import read_letter
@@ -98,6 +99,7 @@ class HostedSession(LiveSession, ForkAware):
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
+        self._probation = self._services.probation = Probation(self._scheduler.now)
         self._unobserved: list[Unobserved] = []  # a saved game's, until it is set up
         self._said: deque[Callable[[], object]] = deque()
         self._polling_thread: int | None = None
@@ -207,6 +209,7 @@ class HostedSession(LiveSession, ForkAware):
         self._catch_up_to(now)
         if self._outbox.error is not None:
             return
+        self._probation.advance()
         # A look at a store across a network is not worth its cost in every frame.
         if now >= self._next_look or not self.ledger.store.remote:
             self._next_look = now + POLL_SECONDS
