@@ -564,7 +564,7 @@ class Runtime(Generic[OutputT]):
       no bound, except that the sessions which `resume_abandoned` or their reminders have woken
       share 64. With 0, all work runs in order on the thread that waits for it, and nothing happens
       while none waits. A tool that waits runs other work inside its wait; once more than eight do
-      so at a time, the newest work goes first.
+      so at a time, the newest work goes first, and from 32 a tool that sleeps starts no more.
     - `cache`: how many sessions at rest are kept loaded.
     - `wake_all`: wake every session of the store whose reminder or other time is due. With False,
       it wakes only those that it is running or waiting for.

@@ -204,6 +204,19 @@ def test_with_no_workers_the_waits_of_many_sessions_do_not_overflow_the_stack(ki
     assert set(paid.values()) == {1}
 
 
+def test_with_no_workers_nor_do_many_tools_that_sleep():
+    def pay(ctx: ToolContext) -> str:
+        ctx.wait_cancelled(0.001)
+        return "paid"
+
+    with sync.Runtime(shop(pay), workers=0) as runtime:
+        sessions = [runtime.session() for _ in range(100)]
+        for session in sessions:
+            session.send("Pay.")
+        assert all(session.wait_idle(timeout=PATIENCE) for session in sessions)
+        assert [outcomes(session) for session in sessions] == [["paid"]] * 100
+
+
 @pytest.mark.parametrize("backend", RUNTIMES)
 def test_an_event_loop_cannot_do_with_no_workers(backend):
     with pytest.raises(ConfigError, match="workers"):

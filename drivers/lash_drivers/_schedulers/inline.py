@@ -3,7 +3,8 @@
 `_changed` guards the two lists, since other threads may bring jobs, and a job runs outside it. A
 job that waits runs the others inside its wait, so it goes on only when the one above it has ended.
 Were the oldest job always next, every session's waits would pile up until the stack overflowed. So
-from a certain depth the newest is next, which is likely what the wait on top needs.
+from a certain depth the newest is next, which is likely what the wait on top needs. Deeper still, a
+job that only sleeps starts nothing more.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from lash_drivers._work import job as jobs
 from lash_drivers._work.job import Job
 
 _MOST_IN_ORDER = 8  # jobs under way, one inside another's wait
+_MOST_ASLEEP = 32  # each takes some 22 of Python's 1,000 frames
 
 
 class InlineScheduler(BlockingIo):
@@ -68,6 +70,9 @@ class InlineScheduler(BlockingIo):
             self._changed.notify_all()
 
     async def wait(self, signal: Signal[Any], timeout: float | None = None) -> bool:
+        job = jobs.current.get()
+        if job is not None and timeout is not None and len(self._under_way) >= _MOST_ASLEEP:
+            return ctrl_c.held(self._work_until, signal, timeout, lambda: job.session.has_requests)
         return signal.done or ctrl_c.held(self._work_until, signal, timeout, lambda: True)
 
     async def call(self, fn: Callable[..., Any], is_async: bool, *args: Any) -> Any:

@@ -21,7 +21,8 @@ class PostgresStore(SqlStore["Hold"]):
     - `url`: `postgresql://USER:PASSWORD@HOST:PORT/DATABASE`. The `lash_*` tables go in the
       connection's current schema. Errors, logs and `repr` never show the password.
     - `read_only`: refuse every write, and a database with no store. Only such a store stays
-      connected to a standby.
+      connected to a standby. If the URL's own `target_session_attrs` allows one, any other store
+      drops each such connection when it tries to write on it.
     - `create`: make the tables if they are missing.
     - `max_connections`: all that it ever opens, at least 2. One is kept for its heartbeat.
     - `lease_seconds`: how long this worker may be silent before others can take its sessions.
