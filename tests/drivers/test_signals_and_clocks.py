@@ -126,6 +126,18 @@ def stop_once(*_):
     raise SystemExit(7)
 
 
+def stop_without_arguments(number, frame):
+    del number, frame
+    sys.exit(7)
+
+
+class Service:
+    def stop(self, code, number, _):
+        for _ in range(2):
+            gc.collect(0)
+        sys.exit(code)
+
+
 def with_no_workers(agent, store):
     with Runtime(agent, store=store, workers=0) as runtime:
         (session := runtime.session("s")).send("Go.")
@@ -163,7 +175,16 @@ async def pay_in_a_child() -> None:
         group.start_soon(pay_async)
 
 
-@pytest.mark.parametrize("handler", [stop, stop_once, partial(lambda code, *_: sys.exit(code), 7)])
+@pytest.mark.parametrize(
+    "handler",
+    [
+        stop,
+        stop_once,
+        partial(lambda code, *_: sys.exit(code), 7),
+        stop_without_arguments,
+        partial(Service().stop, 7),
+    ],
+)
 @pytest.mark.parametrize(
     ("serve", "fn"),
     [
@@ -190,6 +211,22 @@ def test_a_handler_s_exit_that_lands_in_a_tool_ends_the_process_and_not_just_the
     session = lash_sync_runtime(agent, store=tmp_path / "s.db").session("s")
     assert session.wait_idle(timeout=PATIENCE)
     assert (texts(session.messages)[-1], outcomes(session)) == ("Done.", ["interrupted"])
+
+
+@pytest.mark.parametrize(
+    ("handler", "arguments"), [(stop, (0, None)), (lambda *_: sys.exit(7), ())]
+)
+def test_a_tool_that_calls_a_handler_itself_fails_only_its_call(
+    lash_sync_runtime, handler, arguments
+):
+    work = tool(lambda: handler(*arguments), name="work")
+    agent = scripted(ScriptedTurn().tool_call("work").text("Done."), tools=[work])
+    session = lash_sync_runtime(agent, workers=0).session()
+    before = signal.signal(signal.SIGTERM, handler)
+    try:
+        assert (session.run("Go.").text, outcomes(session)) == ("Done.", ["failed"])
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @pytest.mark.not_on_host("its clock is its loop's")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+import signal
+from functools import partial
 from itertools import pairwise
 from traceback import walk_tb
-from types import FrameType
+from types import CodeType, FrameType
 
 
 def is_shutdown(error: BaseException) -> bool:
@@ -12,7 +15,12 @@ def is_shutdown(error: BaseException) -> bool:
     if not isinstance(error, SystemExit):
         return isinstance(error, KeyboardInterrupt)
     frames = (frame for frame, _ in walk_tb(error.__traceback__))
-    return any(_was_given(called, caller) for caller, called in pairwise(frames))
+    handlers = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
+    return any(
+        # A handler may have deleted or rebound the frame that it was given, as an unused argument.
+        _was_given(called, caller) or (called.f_code in handlers and not _is_by_hand(called))
+        for caller, called in pairwise(frames)
+    )
 
 
 def _was_given(called: FrameType, caller: FrameType) -> bool:
@@ -21,3 +29,20 @@ def _was_given(called: FrameType, caller: FrameType) -> bool:
         if any(each is caller for each in (value if type(value) is tuple else (value,))):
             return True
     return False
+
+
+def _code_of(handler: object) -> CodeType | None:
+    if isinstance(handler, partial):
+        return _code_of(handler.func)
+    if inspect.ismethod(handler):
+        return _code_of(handler.__func__)
+    return handler.__code__ if inspect.isfunction(handler) else None
+
+
+def _is_by_hand(call: FrameType) -> bool:
+    """Code that calls a handler itself, to clean up, gives it None or nothing for the frame."""
+    names, rest, _, values = inspect.getargvalues(call)
+    given = [values[name] for name in names if name in values]
+    if rest is not None and type(more := values.get(rest)) is tuple:
+        given += more or [None]
+    return any(each is None for each in given)
