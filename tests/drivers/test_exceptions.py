@@ -359,7 +359,7 @@ def test_a_ctrl_c_that_ends_the_user_s_loop_leaves_each_turn_resumable(
     assert both.calls == ["innocent", "guilty"]
 
 
-@pytest.mark.parametrize("where", [in_a_task, in_a_group, in_a_callback])
+@pytest.mark.parametrize("where", [in_a_task, in_a_group, in_an_anyio_group, in_a_callback])
 def test_on_a_loop_that_is_run_again_after_ctrl_c_each_call_gets_its_answer(where):
     both = Neighbours(where, KeyboardInterrupt, None)
     with asyncio.Runner() as runner:

@@ -104,13 +104,11 @@ class AsyncioLoop(Loop):
         if isinstance(error, asyncio.CancelledError):  # a tool may raise one of its own
             task = asyncio.current_task()
             return task is None or task.cancelling() > 0
-        if isinstance(error, BaseExceptionGroup):
-            return error.subgroup(is_shutdown) is not None
-        return is_shutdown(error) or is_being_collected(error)
+        return _has_shutdown(error) or is_being_collected(error)
 
     def _is_stray(self, error: BaseException) -> bool:
         # Any code can cancel any task, and a loop that Ctrl-C has stopped may be run again.
-        return isinstance(error, asyncio.CancelledError) or is_shutdown(error)
+        return isinstance(error, asyncio.CancelledError) or _has_shutdown(error)
 
     async def open(self) -> None:
         pass
@@ -121,6 +119,12 @@ class AsyncioLoop(Loop):
                 task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=GRACE_SECONDS)
+
+
+def _has_shutdown(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):  # anyio's task groups wrap even these
+        return error.subgroup(is_shutdown) is not None
+    return is_shutdown(error)
 
 
 def _resolve(future: asyncio.Future[None]) -> None:
