@@ -17,6 +17,7 @@ import trio
 from lash_drivers import (
     Agent,
     Host,
+    Performer,
     RuntimeClosed,
     SqliteStore,
     StoredSession,
@@ -27,7 +28,7 @@ from lash_drivers import (
 from lash_drivers._schedulers import handlers
 from lash_drivers.sync import Runtime
 from lash_drivers.testing import FunctionModel, ScriptedTurn
-from lash_py import AssistantMessage, Limits, ToolCall, events, replay
+from lash_py import AssistantMessage, Limits, ToolCall, effects, events, replay
 from tests.support.behaviour import outcomes, scripted, texts
 from tests.support.drivers import PATIENCE
 
@@ -225,6 +226,39 @@ def test_a_tool_that_calls_a_handler_itself_fails_only_its_call(
     before = signal.signal(signal.SIGTERM, handler)
     try:
         assert (session.run("Go.").text, outcomes(session)) == ("Done.", ["failed"])
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def logged(fn):
+    return lambda *args: fn(*args)
+
+
+def die(message):
+    caller = sys._getframe(1)
+    sys.exit(f"line {caller.f_lineno}: {message}")
+
+
+@pytest.mark.parametrize("exits", [die, logged(sys.exit)])
+def test_so_does_an_exit_that_only_looks_like_a_handler_s(lash_sync_runtime, exits):
+    work = tool(lambda: exits("no such file"), name="work")
+    agent = scripted(ScriptedTurn().tool_call("work").text("Done."), tools=[work])
+    session = lash_sync_runtime(agent, workers=0).session()
+    before = signal.signal(signal.SIGTERM, logged(stop))
+    try:
+        assert (session.run("Go.").text, outcomes(session)) == ("Done.", ["failed"])
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize(
+    ("handler", "error"), [(stop, SystemExit), (signal.default_int_handler, KeyboardInterrupt)]
+)
+def test_a_performer_lets_a_signal_through_too(handler, error):
+    before = signal.signal(signal.SIGTERM, handler)
+    try:
+        with Performer(scripted(tools=[pay])) as does, pytest.raises(error):
+            does.perform(effects.CallTool(1, ToolCall("pay")))
     finally:
         signal.signal(signal.SIGTERM, before)
 

@@ -25,10 +25,8 @@ def is_shutdown(error: BaseException) -> bool:
 
 def _was_given(called: FrameType, caller: FrameType) -> bool:
     """Python gives a handler the frame that it interrupts, however the handler is wrapped."""
-    for value in called.f_locals.values():
-        if any(each is caller for each in (value if type(value) is tuple else (value,))):
-            return True
-    return False
+    named, rest = _arguments(called)
+    return any(each is caller for each in (*named, *(rest or ())))
 
 
 def _code_of(handler: object) -> CodeType | None:
@@ -40,9 +38,16 @@ def _code_of(handler: object) -> CodeType | None:
 
 
 def _is_by_hand(call: FrameType) -> bool:
-    """Code that calls a handler itself, to clean up, gives it None or nothing for the frame."""
-    names, rest, _, values = inspect.getargvalues(call)
-    given = [values[name] for name in names if name in values]
-    if rest is not None and type(more := values.get(rest)) is tuple:
-        given += more or [None]
-    return any(each is None for each in given)
+    """Code that calls a handler itself, to clean up, gives it None or nothing for the frame.
+
+    A decorator's `*args` would have held the frame, and its code may wrap other functions too.
+    """
+    named, rest = _arguments(call)
+    return rest is not None or any(each is None for each in named)
+
+
+def _arguments(call: FrameType) -> tuple[list[object], tuple[object, ...] | None]:
+    """Give what is left of a call's named arguments, and of its `*args`."""
+    names, star, _, values = inspect.getargvalues(call)
+    rest = None if star is None else values.get(star)
+    return [values[name] for name in names if name in values], rest if type(rest) is tuple else None

@@ -15,7 +15,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from lash_drivers._base.shutdown import is_shutdown
 from lash_drivers._base.waiting import Signal, drive
 from lash_drivers._schedulers import ctrl_c
 from lash_drivers._schedulers.clock import SteadyClock
@@ -144,6 +143,3 @@ class InlineScheduler(BlockingIo):
             raise
         finally:
             self._under_way.discard(job)
-
-    def is_interrupt(self, error: BaseException) -> bool:
-        return is_shutdown(error)

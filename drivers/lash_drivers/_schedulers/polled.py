@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lash_drivers._base.errors import WouldDeadlock
-from lash_drivers._base.shutdown import is_shutdown
 from lash_drivers._base.waiting import Io, Signal
 from lash_drivers._schedulers.threads import BlockingIo
 from lash_drivers._work.job import Job
@@ -62,9 +61,6 @@ class PolledScheduler(BlockingIo):
     def take_due_timer(self) -> Job | None:
         deadline = self.next_deadline()
         return None if deadline is None or deadline > self.time else heapq.heappop(self._timers)[2]
-
-    def is_interrupt(self, error: BaseException) -> bool:
-        return is_shutdown(error)
 
 
 class LoopHoldingIo:

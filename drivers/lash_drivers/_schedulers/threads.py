@@ -20,6 +20,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lash_drivers._base.forks import ForkAware
+from lash_drivers._base.shutdown import is_shutdown
 from lash_drivers._base.waiting import Io, Signal, Wake, drive
 from lash_drivers._schedulers import slots
 from lash_drivers._schedulers.blocking import PlainIo
@@ -85,6 +86,9 @@ class BlockingIo(PlainIo, ForkAware):
     def for_code(self, is_async: bool) -> Io:
         return self.helper.io if is_async else self
 
+    def is_interrupt(self, error: BaseException) -> bool:
+        return is_shutdown(error)
+
     async def _wait_for_helper(self, outcome: Signal[Any]) -> None:
         job = jobs.current.get()
         self._block(outcome, None, lambda: job is not None and job.session.has_requests)
@@ -108,6 +112,9 @@ class _ThreadIo(BlockingIo):
             gate: Gate = queue.SimpleQueue()
             watch(partial(gate.put, None))
             threads.wait_as_spare(gate, None)
+
+    def is_interrupt(self, error: BaseException) -> bool:
+        return False  # no signal lands on a worker, so the job's own code has raised it
 
 
 class ThreadScheduler(ForkAware):
