@@ -1,6 +1,7 @@
 """Work that keeps killing its process is given up, and only that work."""
 
 import threading
+from unittest.mock import patch
 
 from lash_drivers import Agent, Host, MemoryStore, StoredSession, ToolContext, Work, tool
 from lash_drivers._sessions import probation
@@ -124,3 +125,15 @@ def test_a_suspect_whose_host_is_not_polled_holds_up_the_others_only_for_a_time(
     with first, second:
         assert names(first, 0) == ["work"]
         assert [names(second, now) for now in (0, 1, 59, 62)] == [[], [], [], ["work"]]
+
+
+def test_a_host_that_waits_its_turn_does_not_take_the_lease_in_every_frame(concurrent):
+    world = World(concurrent)
+    assert world.live(2, prompts="ab") == world.live(2) == ["a", "b"]
+    world.store.dead = False
+    first, second = (Host(world.agent, store=world.store, session_id=each) for each in "ab")
+    with first, second, patch.object(world.store, "acquire", wraps=world.store.acquire) as acquire:
+        first.poll(0)
+        for frame in range(5):
+            second.poll(frame / 60)
+        assert acquire.call_count == 2

@@ -210,8 +210,10 @@ class HostedSession(LiveSession, ForkAware):
         if self._outbox.error is not None:
             return
         self._probation.advance()
-        # A look at a store across a network is not worth its cost in every frame.
-        if now >= self._next_look or not self.ledger.store.remote:
+        # A look is not worth its cost in every frame if it crosses a network, or if it takes the
+        # lease only to find that a suspect must still wait.
+        is_costly = self.ledger.store.remote or self._probation.is_waiting(self)
+        if now >= self._next_look or not is_costly:
             self._next_look = now + POLL_SECONDS
             self._change(self._look_at_store)
         while timer := self._scheduler.take_due_timer():
